@@ -10,7 +10,7 @@ from ridgeline.kernels.expression.steps import Expression, Layout, Read, Write
 from ridgeline.kernels.families.elementwise.family import default_launch
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.family import Launch, scratch_buffer
-from ridgeline.kernels.families.gemm.problem import Matrix
+from ridgeline.kernels.tile.matrices import Matrix
 from ridgeline.targets.gpus import Target
 
 

@@ -30,11 +30,11 @@ from ridgeline.kernels.families.gemm.problem import (
     REPACKED_B,
     Extents,
     GemmProblem,
-    Matrix,
 )
 from ridgeline.kernels.families.gemm.sources import Source, repack, repacking_launches
 from ridgeline.kernels.hardware.nvidia.synchronization import WARPGROUP
 from ridgeline.kernels.hardware.nvidia.tensor_map import MAP_BYTES
+from ridgeline.kernels.tile.matrices import Matrix
 from ridgeline.targets.gpus import Target
 
 # A least-squares fit to f16 timings of the schedules.

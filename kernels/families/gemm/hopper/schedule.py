@@ -6,7 +6,8 @@ from functools import cache
 
 from ridgeline.formats.picks import setting
 from ridgeline.ir.dtypes import DType
-from ridgeline.kernels.families.gemm.problem import GemmProblem, Matrix
+from ridgeline.kernels.families.gemm.problem import GemmProblem
+from ridgeline.kernels.tile.matrices import Matrix
 from ridgeline.targets.gpus import Target
 
 STEP_BYTES = 128

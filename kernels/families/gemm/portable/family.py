@@ -21,15 +21,10 @@ from ridgeline.kernels.families.gemm.portable.schedule import (
     PortableSchedule,
     whole_schedules,
 )
-from ridgeline.kernels.families.gemm.problem import (
-    REPACKED_A,
-    REPACKED_B,
-    Extents,
-    GemmProblem,
-    Matrix,
-)
+from ridgeline.kernels.families.gemm.problem import REPACKED_A, REPACKED_B, Extents, GemmProblem
 from ridgeline.kernels.families.gemm.sources import Source, is_aligned, repack, repacking_launches
 from ridgeline.kernels.hardware.matrix_cores import FMA, Instruction, matrix_instruction
+from ridgeline.kernels.tile.matrices import Matrix
 from ridgeline.targets.gpus import Target
 from ridgeline.targets.roofline import matrix_unit
 

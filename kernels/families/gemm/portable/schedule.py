@@ -8,8 +8,9 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from ridgeline.formats.picks import setting
-from ridgeline.kernels.families.gemm.problem import GemmProblem, Matrix
+from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.hardware.matrix_cores import Instruction
+from ridgeline.kernels.tile.matrices import Matrix
 from ridgeline.targets.gpus import Target
 
 ACCUMULATOR_BYTES = 4

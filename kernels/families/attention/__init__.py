@@ -1,0 +1,1 @@
+"""Fused attention: both products and the softmax between them, in one kernel."""
