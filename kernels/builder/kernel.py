@@ -127,6 +127,12 @@ def unravel(kernel: Kernel, index: Value, shape: Sequence[Size]) -> list[Value]:
     return [index, *reversed(inner)] if shape else []
 
 
+def coordinates(kernel: Kernel, index: Value, shape: Sequence[Size]) -> list[Value]:
+    """`unravel`, for an index that lies within `shape`: axes of extent 1 cost nothing."""
+    found = iter(unravel(kernel, index, [extent for extent in shape if extent != 1]))
+    return [constant(0, index.dtype) if extent == 1 else next(found) for extent in shape]
+
+
 def flat_grid(workgroups: Size, target: Target) -> tuple[Size, ...]:
     """A grid of at least so many workgroups, which `flat_workgroup` numbers."""
     if target.backend != "hip" or workgroups.high <= _HIP_WORKGROUPS_PER_DIMENSION:

@@ -218,6 +218,10 @@ def maximum(left: Operand, right: Operand) -> Value:
     return apply("arith.maximumf" if a.dtype.is_float else "arith.maxsi", a.dtype, a, b)
 
 
+def fma(left: Value, right: Operand, addend: Operand) -> Value:
+    return apply("math.fma", left.dtype, *unify(left, right, addend))
+
+
 def add_all(terms: Sequence[Operand], dtype: DType = I32) -> Value:
     return reduce(operator.add, [as_value(term, dtype) for term in terms or [0]])
 

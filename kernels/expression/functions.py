@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from functools import reduce
 
 from iree.compiler import ir
-from iree.compiler.dialects import llvm, nvvm
+from iree.compiler.dialects import llvm, nvvm, rocdl
 
 from ridgeline.ir.dtypes import F32, F64, I64
-from ridgeline.kernels.builder import Operand, Value, apply, compare, constant, select
-from ridgeline.kernels.builder.values import each_element, mlir_type, unify
+from ridgeline.kernels.builder import Value, apply, compare, constant, fma, select
+from ridgeline.kernels.builder.values import each_element, mlir_type
 from ridgeline.targets.gpus import Target
 
 # Each product rounds, so a higher power is more accurate from the library.
@@ -58,6 +58,13 @@ def exp(x: Value, target: Target) -> Value:
     return call_library("math.exp", target, x)
 
 
+def exp2_flushed(x: Value, target: Target) -> Value:
+    """The hardware's own power of two in `f32`, which gives 0 for a subnormal result."""
+    if target.backend == "cuda":
+        return _exp2(x)
+    return each_element(lambda scalar: rocdl.ROCDLExp2(scalar.ir.type, scalar.ir).result, x)
+
+
 def divide(dividend: Value, divisor: Value, target: Target) -> Value:
     """Within an ulp, and exact where the quotient is representable, so `floor(6 / 3)` is 2.
 
@@ -71,7 +78,7 @@ def divide(dividend: Value, divisor: Value, target: Target) -> Value:
     dividend, divisor = dividend * scale, divisor * scale
     inverse = _reciprocal(divisor)
     estimate = dividend * inverse
-    refined = _fma(_fma(-divisor, estimate, dividend), inverse, estimate)
+    refined = fma(fma(-divisor, estimate, dividend), inverse, estimate)
     # Refining turns an infinity into NaN, and can lose the sign of a zero.
     return select(compare("one", refined, 0.0), refined, estimate)
 
@@ -80,7 +87,7 @@ def erf(x: Value, target: Target) -> Value:
     if not _is_built_here(x, target):
         return call_library("math.erf", target, x)
     size = abs(x)
-    below = _fma(_polynomial(_ERF_BELOW, x * x), size, size)
+    below = fma(_polynomial(_ERF_BELOW, x * x), size, size)
     above = 1.0 - _exp2(_polynomial(_LOG2_ERFC_ABOVE, size))
     return _copysign(select(size < _ERF_SPLIT, below, above), x)
 
@@ -89,8 +96,8 @@ def tanh(x: Value, target: Target) -> Value:
     if not _is_built_here(x, target):
         return call_library("math.tanh", target, x)
     size, square = abs(x), x * x
-    below = _fma(_polynomial(_TANH_BELOW, square) * square, size, size)
-    above = _fma(_reciprocal(_exp2(size * (2 / math.log(2))) + 1.0), -2.0, 1.0)
+    below = fma(_polynomial(_TANH_BELOW, square) * square, size, size)
+    above = fma(_reciprocal(_exp2(size * (2 / math.log(2))) + 1.0), -2.0, 1.0)
     return _copysign(select(size < _TANH_SPLIT, below, above), x)
 
 
@@ -121,11 +128,7 @@ def _is_built_here(x: Value, target: Target) -> bool:
 
 def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
     highest, *rest = reversed(coefficients)
-    return reduce(lambda total, next_: _fma(total, x, next_), rest, constant(highest, x.dtype))
-
-
-def _fma(left: Value, right: Operand, addend: Operand) -> Value:
-    return apply("math.fma", left.dtype, *unify(left, right, addend))
+    return reduce(lambda total, next_: fma(total, x, next_), rest, constant(highest, x.dtype))
 
 
 def _copysign(size: Value, sign: Value) -> Value:

@@ -1,6 +1,7 @@
 """Matrix instructions as data: which lane of a wave holds which element."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8, DType
@@ -21,13 +22,32 @@ class LaneLayout:
     def extent(self) -> int:
         return sum(self.weights) + max(self.offsets) + 1
 
+    @property
+    def run(self) -> int:
+        """A lane's positions come in aligned runs of so many neighbours."""
+        starts = (at for at in self.offsets if at - 1 not in self.offsets)
+        return math.gcd(len(self.offsets), *starts, *self.weights)
+
+    def repeated(self, count: int, interleave: int = 1) -> "LaneLayout":
+        """`count` blocks side by side. Each `interleave` of them take turns, one position each."""
+        offsets = (
+            self.place(block, at, interleave) for block in range(count) for at in self.offsets
+        )
+        return LaneLayout(tuple(w * interleave for w in self.weights), tuple(sorted(offsets)))
+
+    def place(self, block: int, position: int, interleave: int = 1) -> int:
+        """Where `repeated` puts a position of one of its blocks."""
+        group, member = divmod(block, interleave)
+        return (group * self.extent + position) * interleave + member
+
 
 @dataclass(frozen=True)
 class Instruction:
     """`accumulators[m, n] += a[m, k] * b[n, k]` on one block.
 
     A lane's accumulators are in row-major order. Its operands are runs of `run` neighbours along K,
-    which `k` counts: for each of its runs, one for each of its rows.
+    which `k` counts: for each of its runs, one for each of its rows. The hardware gets the operands
+    of one that `is_transposed` the other way round.
     """
 
     kind: Literal["mma.sync", "mfma", "fma"]
@@ -38,6 +58,7 @@ class Instruction:
     run: int
     c_rows: LaneLayout
     c_columns: LaneLayout
+    is_transposed: bool = False
 
     @property
     def m(self) -> int:
@@ -73,6 +94,9 @@ def _mfma(dtype: DType, depth: int) -> Instruction:
     return Instruction("mfma", dtype, side, side, k, depth // 4, c_rows, side)
 
 
+# Each warp of a wgmma has 16 of its 64 rows, laid out as those of `mma.sync` are.
+WGMMA_PART = _mma_sync(F16)
+
 # One `fma` in each lane is an outer product of 4 by 8. Shared memory serves a 16-byte load at twice
 # the rate where lanes 1 or 2 apart read the same address, so each side ignores one of those bits.
 _FMA_ROWS, _FMA_COLUMNS = LaneLayout((1, 0, 0, 0, 2)), LaneLayout((0, 1, 2, 4))
@@ -93,6 +117,14 @@ MATRIX_CORES = {
     "gfx942": (_mfma(F16, 16), _mfma(BF16, 16), _mfma(I8, 32)),
     "gfx950": (_mfma(F16, 32), _mfma(BF16, 32), _mfma(I8, 64)),
 }
+
+
+def chained_instruction(arch: str, dtype: DType) -> Instruction | None:
+    """One whose accumulators lie as its operand A does, so that a product can feed the next."""
+    if (plain := matrix_instruction(arch, dtype)) is None or plain.kind == "mma.sync":
+        return plain
+    square = _mfma(dtype, 16)
+    return replace(square, c_rows=square.c_columns, c_columns=square.c_rows, is_transposed=True)
 
 
 def matrix_instruction(arch: str, dtype: DType) -> Instruction | None:

@@ -1,5 +1,8 @@
 """Emits matrix instructions. An operand is a lane's bits: a vector of `i32`, or one `f32`."""
 
+from collections import defaultdict
+from fractions import Fraction
+
 from iree.compiler.dialects import amdgpu
 
 from ridgeline.ir.dtypes import F32
@@ -9,10 +12,16 @@ from ridgeline.kernels.hardware.nvidia.ptx import mma_sync
 
 
 def first_position(layout: LaneLayout, lane: Value) -> Value:
-    return add_all([(lane >> bit & 1) * w for bit, w in enumerate(layout.weights) if w])
+    """Bits that move by the same distance move together."""
+    masks: dict[Fraction, int] = defaultdict(int)
+    for bit, weight in enumerate(layout.weights):
+        masks[Fraction(weight, 1 << bit)] |= 1 << bit
+    return add_all([(lane & m) // by.denominator * by.numerator for by, m in masks.items() if by])
 
 
 def multiply_add(instruction: Instruction, a: Value, b: Value, accumulators: Value) -> Value:
+    if instruction.is_transposed:
+        a, b = b, a
     match instruction.kind:
         case "fma":
             return apply("math.fma", F32, a, b, accumulators)

@@ -1,10 +1,10 @@
 """The matrices that a kernel reads and writes in global memory, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ridgeline.ir.dispatch import Buffer, Shape
-from ridgeline.ir.sizes import Size
-from ridgeline.kernels.expression.steps import Layout
+from ridgeline.ir.sizes import Size, choose, divides, product, size
+from ridgeline.kernels.expression.steps import Expression, Layout
 
 
 @dataclass(frozen=True)
@@ -40,3 +40,92 @@ class Matrix:
     def runs(self, rows: Size, depth: Size) -> tuple[Size, Size]:
         """The length of a contiguous run, and their number, in a matrix of this shape."""
         return (depth, rows) if self.is_k_major else (rows, depth)
+
+
+def is_aligned(layout: Layout, run_axis: int, elements: int) -> Size:
+    """1 at the sizes where every run along `run_axis` starts on a multiple of `elements`."""
+    others = (s for axis, s in enumerate(layout.strides) if axis != run_axis % len(layout.strides))
+    return product(divides(elements, part) for part in {layout.offset, *others})
+
+
+@dataclass(frozen=True)
+class Source:
+    """An operand of `shape` (batch, rows, K) where the kernel finds it.
+
+    That is `packed`, a copy whose runs start on 16 bytes, at the sizes where `is_packed` is 1.
+    """
+
+    matrix: Matrix
+    shape: Shape
+    packed: Matrix | None = None
+    is_packed: Size = field(default_factory=lambda: size(0))
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return (self.matrix.buffer, *([self.packed.buffer] if self.packed else []))
+
+    @property
+    def is_k_major(self) -> bool:
+        return (self.packed or self.matrix).is_k_major
+
+    @property
+    def element_bytes(self) -> int:
+        return self.matrix.buffer.dtype.bytes
+
+    @property
+    def alignment_bytes(self) -> int:
+        return 16 if self.packed else self.matrix.alignment_bytes
+
+    @property
+    def runs(self) -> tuple[Size, Size]:
+        return (self.packed or self.matrix).runs(*self.shape[-2:])
+
+    @property
+    def batch_axes(self) -> list[int]:
+        """Those along which it is not broadcast, innermost first."""
+        return [axis for axis, s in enumerate(self.matrix.batch_strides) if s != 0][::-1]
+
+    def stride_bytes(self, axis: int) -> Size:
+        packed, own = (
+            each.layout.strides[axis] for each in (self.packed or self.matrix, self.matrix)
+        )
+        return choose(self.is_packed, packed, own) * self.element_bytes
+
+    @property
+    def run_stride_bytes(self) -> Size:
+        return self.stride_bytes(-2 if self.is_k_major else -1)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What becomes of a batch of products: `expression`, whose `Placeholder` is the accumulator.
+
+    Its axes are `batch`, `rows` and `columns`. A side is several axes where it is laid out in
+    pieces.
+    """
+
+    expression: Expression
+    batch: Shape
+    rows: Shape
+    columns: Shape
+
+    @property
+    def m(self) -> Size:
+        return product(self.rows)
+
+    @property
+    def n(self) -> Size:
+        return product(self.columns)
+
+    def varies(self, layout: Layout) -> tuple[bool, bool]:
+        """Whether `layout` changes along the rows, and along the columns."""
+        moves = [stride != 0 for stride in layout.strides[len(self.batch) :]]
+        return any(moves[: len(self.rows)]), any(moves[len(self.rows) :])
+
+    def staging_columns(self, tile_columns: int) -> int | None:
+        """The widest subtiles in which the result can pass through shared memory, if any."""
+        write, *others = self.expression.writes
+        element = write.buffer.dtype.bytes
+        if others or write.layout.strides[-1] != 1 or element not in (2, 4) or tile_columns < 16:
+            return None
+        return min(1 << tile_columns.bit_length() - 1, 128 // element)

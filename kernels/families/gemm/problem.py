@@ -36,7 +36,7 @@ from ridgeline.kernels.expression.steps import (
 )
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.family import Request, scratch_buffer
-from ridgeline.kernels.tile.matrices import Matrix
+from ridgeline.kernels.tile.matrices import Epilogue, Matrix
 
 # Scratch buffers 0 and 1 are the preparation's.
 REPACKED_A, REPACKED_B, PARTIALS, FIRST_FREE_SCRATCH = range(2, 6)
@@ -98,6 +98,10 @@ class GemmProblem:
     @property
     def column_axes(self) -> range:
         return range(self.row_axes.stop, self.row_axes.stop + len(self.columns))
+
+    @property
+    def result(self) -> Epilogue:
+        return Epilogue(self.epilogue, (size(self.splits), *self.batch), self.rows, self.columns)
 
     @property
     def read_buffers(self) -> tuple[Buffer, ...]:

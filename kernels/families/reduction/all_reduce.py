@@ -7,7 +7,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from iree.compiler.dialects import nvvm
 
@@ -19,11 +18,9 @@ from ridgeline.kernels.builder import (
     Variable,
     allocate_shared,
     apply,
-    as_value,
     compare,
     constant,
     loop,
-    loop_while,
     maximum,
     minimum,
     select,
@@ -35,8 +32,7 @@ from ridgeline.kernels.families.reduction.combiners import PROPAGATE_NAN, WINS
 from ridgeline.kernels.families.reduction.problem import Reduction
 from ridgeline.kernels.families.reduction.schedule import Geometry
 from ridgeline.kernels.hardware.nvidia.synchronization import gather_in_cluster
-
-State: TypeAlias = Sequence[Value]
+from ridgeline.kernels.tile.collectives import State, gather_waves, reduce_lanes, reduce_tree
 
 
 def state_types(expression: Expression, reductions: Sequence[Reduction]) -> list[DType]:
@@ -122,17 +118,10 @@ class _Combiner:
         return [constant(numbers[self.name.removeprefix("arith.")], dtype)]
 
     def accumulate(self, state: State, points: Sequence[State]) -> State:
-        return self.merge(state, self._tree(points))
+        return self.merge(state, reduce_tree(self.merge, points))
 
     def merge(self, left: State, right: State) -> State:
         return [apply(self.name, self.dtypes[0], left[0], right[0])]
-
-    def _tree(self, points: Sequence[State]) -> State:
-        """Pairs keep both the rounding error and the chain of dependent instructions short."""
-        if len(points) == 1:
-            return points[0]
-        half = len(points) // 2
-        return self.merge(self._tree(points[:half]), self._tree(points[half:]))
 
 
 class _ArgmaxCombiner(_Combiner):
@@ -195,19 +184,6 @@ class ThreadGroup(ABC):
     def all_reduce(self, reducer: Reducer, state: State, *, for_all: bool) -> list[Value]:
         """The merged state of all threads. Unless it is `for_all`, only rank 0 need get it."""
 
-    def _reduce_lanes(
-        self, reducer: Reducer, state: State, nearest: Value | int, limit: Value | int
-    ) -> list[Value]:
-        """Merges the lanes whose numbers differ only in the bits from `nearest` up to `limit`."""
-        reduced, distance = [Variable(value) for value in state], Variable(as_value(nearest))
-        # LLVM unrolls this where the group's size is known.
-        for _ in loop_while(lambda: distance.value < limit, carry=[distance, *reduced]):
-            ours = values_of(reduced)
-            theirs = [self._kernel.shuffle(value, "xor", distance.value) for value in ours]
-            assign(reduced, reducer.merge(ours, theirs))
-            distance.value *= 2
-        return values_of(reduced)
-
 
 class _Adjacent(ThreadGroup):
     """Its threads are neighbours, as their runs are in memory."""
@@ -222,7 +198,7 @@ class _Adjacent(ThreadGroup):
             nvvm.ClusterArriveRelaxedOp()
 
     def all_reduce(self, reducer: Reducer, state: State, *, for_all: bool) -> list[Value]:
-        state = self._reduce_lanes(reducer, state, 1, minimum(self.size, self._wave))
+        state = reduce_lanes(self._kernel, reducer.merge, state, 1, minimum(self.size, self._wave))
         if self._geometry.threads_per_row.high > self._wave:
             state = self._reduce_waves(reducer, state)
         if self._awaits_cluster:
@@ -231,20 +207,17 @@ class _Adjacent(ThreadGroup):
         if (cluster := self._geometry.schedule.cluster) > 1:
             shared = gather_in_cluster(self._kernel, state, cluster)
             state = [array.load(self._thread % cluster) for array in shared]
-            state = self._reduce_lanes(reducer, state, 1, cluster)
+            state = reduce_lanes(self._kernel, reducer.merge, state, 1, cluster)
         return list(state)
 
     def _reduce_waves(self, reducer: Reducer, state: State) -> State:
         thread, wave = self._thread, self._wave
-        shared = [allocate_shared(value.dtype, self._threads // wave) for value in state]
         reduced = [Variable(value) for value in state]
         with when(self.size > wave, carry=reduced):
-            with when(thread % wave == 0):
-                _store(shared, thread // wave, state)
-            self._kernel.barrier()
+            shared = gather_waves(self._kernel, self._threads, state)
             source = (thread - self.rank) // wave + (thread & (self.size // wave - 1))
             state = [array.load(source) for array in shared]
-            assign(reduced, self._reduce_lanes(reducer, state, 1, self.size // wave))
+            assign(reduced, reduce_lanes(self._kernel, reducer.merge, state, 1, self.size // wave))
         return values_of(reduced)
 
 
@@ -257,7 +230,7 @@ class _Interleaved(ThreadGroup):
         self.number = self._thread & (self.count - 1)
 
     def all_reduce(self, reducer: Reducer, state: State, *, for_all: bool) -> list[Value]:
-        state = self._reduce_lanes(reducer, state, self.count, self._wave)
+        state = reduce_lanes(self._kernel, reducer.merge, state, self.count, self._wave)
         if self._geometry.threads_per_row == 1 or self._threads == self._wave:
             return list(state)
 

@@ -12,7 +12,6 @@ from ridgeline.kernels.expression.numerics import widen
 from ridgeline.kernels.families.family import Launch, scratch_buffer
 from ridgeline.kernels.families.reduction.all_reduce import (
     Reducer,
-    State,
     assign,
     either,
     state_types,
@@ -21,6 +20,7 @@ from ridgeline.kernels.families.reduction.all_reduce import (
 from ridgeline.kernels.families.reduction.schedule import Geometry, power_of_two_above
 from ridgeline.kernels.families.reduction.slots import Slot
 from ridgeline.kernels.families.reduction.traversal import Traversal, row_grid
+from ridgeline.kernels.tile.collectives import State
 
 _PARTIALS_IN_FLIGHT = 4
 _FINISHING_THREADS = 256

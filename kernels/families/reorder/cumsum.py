@@ -21,14 +21,13 @@ from ridgeline.kernels.builder import (
     when,
 )
 from ridgeline.kernels.families.family import Launch, scratch_buffer
-from ridgeline.kernels.families.reorder.collectives import (
+from ridgeline.kernels.families.reorder.problem import CumsumProblem
+from ridgeline.kernels.families.reorder.schedule import VECTOR_BYTES, CumsumSchedule
+from ridgeline.kernels.tile.collectives import (
     across_waves,
-    first_vector,
     wave_scan,
     workgroup_total,
 )
-from ridgeline.kernels.families.reorder.problem import CumsumProblem
-from ridgeline.kernels.families.reorder.schedule import VECTOR_BYTES, CumsumSchedule
 from ridgeline.targets.gpus import Target
 
 # One workgroup scans this many tiles in less time than a second launch takes.
@@ -144,8 +143,9 @@ class Cumsum:
         return workgroup_total(kernel, self.schedule.threads, total.value)
 
     def _positions(self, kernel: Kernel, tile: Value) -> list[Value]:
-        wave, unroll = self.target.wave_size, self.schedule.unroll
-        first = tile + first_vector(kernel, unroll) * self._vector_width
+        """Each wave takes a contiguous run, in which a thread's vectors are a wave apart."""
+        wave, unroll, thread = self.target.wave_size, self.schedule.unroll, kernel.thread()
+        first = tile + (thread // wave * wave * unroll + thread % wave) * self._vector_width
         return [first + step * wave * self._vector_width for step in range(unroll)]
 
 

@@ -24,9 +24,9 @@ from ridgeline.kernels.builder import (
     select,
     when,
 )
-from ridgeline.kernels.families.reorder.collectives import workgroup_total
 from ridgeline.kernels.families.reorder.problem import ReorderProblem
 from ridgeline.kernels.families.reorder.schedule import Tiling
+from ridgeline.kernels.tile.collectives import workgroup_total
 
 # Probes any closer would cost more misses than the segments that they save listing.
 _FINEST_STRIDE = 16

@@ -6,18 +6,16 @@ from dataclasses import dataclass
 from iree.compiler import ir
 from iree.compiler.dialects import llvm, nvvm
 
-from ridgeline.ir.dtypes import I1, I32
+from ridgeline.ir.dtypes import I1
 from ridgeline.kernels.builder import (
     Kernel,
     Memory,
     Operand,
     Value,
-    Variable,
     allocate_shared,
     as_value,
     constant,
     loop_while,
-    select,
     when,
 )
 from ridgeline.kernels.builder.memory import CLUSTER_SHARED, SHARED, pointer, storage_type
@@ -73,56 +71,6 @@ class MBarrier:
 
 
 @dataclass(frozen=True)
-class Ring:
-    """Stages that a producer fills and consumers drain, in turn."""
-
-    address: Value
-    stages: int
-
-    def initialize(self, producers: int, consumers: int) -> None:
-        """For one thread, as a warp's lanes would run one by one. A barrier must follow."""
-        for stage in map(constant, range(self.stages)):
-            self.full(stage).initialize(producers)
-            self.empty(stage).initialize(consumers)
-        nvvm.FenceMbarrierInitOp()
-
-    def full(self, stage: Value) -> MBarrier:
-        return MBarrier(self.address + stage * MBarrier.BYTES)
-
-    def empty(self, stage: Value) -> MBarrier:
-        return MBarrier(self.address + (stage + self.stages) * MBarrier.BYTES)
-
-    def state(self, step: Value) -> "PipelineState":
-        """The stage and the phase after `step` steps."""
-        return PipelineState(self, Variable(step % self.stages), Variable(step // self.stages & 1))
-
-
-@dataclass(frozen=True)
-class PipelineState:
-    """It is carried along because a division at each step would slow a loop over small tiles."""
-
-    ring: Ring
-    stage: Variable
-    parity: Variable
-
-    @property
-    def variables(self) -> list[Variable]:
-        return [self.stage, self.parity]
-
-    def wait_full(self) -> None:
-        self.ring.full(self.stage.value).wait(self.parity.value)
-
-    def wait_empty(self) -> None:
-        # The opposite parity lets the first lap straight through.
-        self.ring.empty(self.stage.value).wait(self.parity.value ^ 1)
-
-    def advance(self) -> None:
-        wraps = self.stage.value == self.ring.stages - 1
-        self.stage.value = select(wraps, 0, self.stage.value + 1)
-        self.parity.value ^= wraps.to(I32)
-
-
-@dataclass(frozen=True)
 class NamedBarrier:
     """One of the hardware's 16 barriers, over `threads` threads. Number 0 is the workgroup's."""
 
@@ -153,6 +101,16 @@ def wait_for_earlier_kernels() -> None:
 def let_next_kernel_start() -> None:
     """Once every workgroup has come here. After the wait, so that only one kernel runs ahead."""
     ptx("griddepcontrol.launch_dependents;")
+
+
+def publish_barriers() -> None:
+    """Lets TMA and the cluster see the `MBarrier`s that this thread has initialised."""
+    nvvm.FenceMbarrierInitOp()
+
+
+def uniform_warp(kernel: Kernel) -> Value:
+    """Its number. The shuffle tells ptxas that the lanes agree, so its branches are uniform."""
+    return kernel.shuffle(kernel.thread() // WARP, "idx", 0)
 
 
 def elect() -> Value:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from iree.compiler import ir
 from iree.compiler.dialects import nvvm
 
+from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import I16, I32, I64
-from ridgeline.kernels.builder import Value, constant, when
+from ridgeline.kernels.builder import Kernel, Value, constant, when
 from ridgeline.kernels.builder.memory import CLUSTER_SHARED, GENERIC, SHARED, pointer, store_to
 from ridgeline.kernels.hardware.nvidia.ptx import ptx
 from ridgeline.kernels.hardware.nvidia.synchronization import (
@@ -20,6 +21,7 @@ from ridgeline.kernels.hardware.nvidia.synchronization import (
 )
 
 MAP_BYTES = 128
+MOST_AXES = 5
 
 _Field = nvvm.TensormapField
 _ELEMENTS = {1: "u8", 2: "u16", 4: "u32"}
@@ -109,6 +111,17 @@ class TensorMap:
         )
         nvvm.CpAsyncBulkCommitGroupOp()
         wait_for_stores(pending=0)
+
+
+def workgroup_maps(kernel: Kernel, scratch: Buffer, count: int) -> list[TensorMap]:
+    """This workgroup's, in a buffer of `maps_bytes`."""
+    first = (kernel.memory(scratch).address() + MAP_BYTES - 1) & -MAP_BYTES
+    own = first + kernel.workgroup() * (count * MAP_BYTES)
+    return [TensorMap(own + at * MAP_BYTES) for at in range(count)]
+
+
+def maps_bytes(workgroups: int, count: int) -> int:
+    return (workgroups * count + 1) * MAP_BYTES
 
 
 def wait_for_stores(pending: int) -> None:

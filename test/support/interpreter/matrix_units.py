@@ -81,15 +81,22 @@ def _register_bytes(threads, registers, what):
     return np.concatenate([threads.by_wave(to_bytes(r), what) for r in registers], axis=-1)
 
 
+def register_operand(threads, registers, ptx_type):
+    """Each warp's 16 rows of A."""
+    a = ptx_elements(_register_bytes(threads, registers, "a matrix instruction"), ptx_type)
+    packed = 4 // np.dtype(PTX_DTYPES[ptx_type]).itemsize
+    group, quad = np.divmod(np.arange(32)[:, None], 4)
+    register, within = np.divmod(np.arange(a.shape[-1]), packed)
+    return _matrix(a, group + 8 * (register % 2), packed * (quad + 4 * (register // 2)) + within)
+
+
 def _mma_sync(threads, a, b, c, a_type, b_type, c_type):
     """An m16n8 product. Returns the accumulator's registers."""
-    a = ptx_elements(_register_bytes(threads, a, "mma.sync"), a_type)
+    a = register_operand(threads, a, a_type)
     b = ptx_elements(_register_bytes(threads, b, "mma.sync"), b_type)
     c = _register_bytes(threads, c, "mma.sync").view(PTX_DTYPES[c_type])
     packed = 4 // np.dtype(PTX_DTYPES[a_type]).itemsize
     group, quad = np.divmod(np.arange(32)[:, None], 4)
-    register, within = np.divmod(np.arange(a.shape[-1]), packed)
-    a = _matrix(a, group + 8 * (register % 2), packed * (quad + 4 * (register // 2)) + within)
     register, within = np.divmod(np.arange(b.shape[-1]), packed)
     b = _matrix(b, packed * (quad + 4 * register) + within, group)
     result = accumulate(c, (a @ b)[:, *accumulator_layout(4)])

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .faults import Fault, Unsupported
-from .matrix_units import PTX_DTYPES, accumulate, accumulator_layout, ptx_elements
+from .matrix_units import PTX_DTYPES, accumulate, accumulator_layout, ptx_elements, register_operand
 from .memory import GARBAGE
 from .ptx import instruction
 from .tensor_maps import swizzled
@@ -74,12 +74,15 @@ def _multiply(mnemonic):
 
     def multiply(threads, registers, a, b, keeps, *immediates):
         threads.require_whole_waves("wgmma")
-        if isinstance(a, list):
-            raise Unsupported("a wgmma with A in registers is not modelled")
         flags = [uniform(flag) for flag in immediates]
+        if isinstance(a, list):
+            flags.insert(2, 0)
         scale_a, scale_b, transposes_a, transposes_b = *flags, *(1, 1, 0, 0)[len(flags) :]
         first = threads.ids[0] % _WARPGROUP // 2
-        a = _operand(threads, uniform(a), range(first, first + 16), a_type, not transposes_a)
+        if isinstance(a, list):
+            (a,) = register_operand(threads, a, a_type)
+        else:
+            a = _operand(threads, uniform(a), range(first, first + 16), a_type, not transposes_a)
         b = _operand(threads, uniform(b), range(columns), b_type, not transposes_b)
         products = (a @ b.T)[layout] * (scale_a * scale_b)
         zeros = np.zeros(products.shape, PTX_DTYPES[result_type])

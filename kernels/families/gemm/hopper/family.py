@@ -31,10 +31,10 @@ from ridgeline.kernels.families.gemm.problem import (
     Extents,
     GemmProblem,
 )
-from ridgeline.kernels.families.gemm.sources import Source, repack, repacking_launches
+from ridgeline.kernels.families.repacking import repacked, repacking_launches
 from ridgeline.kernels.hardware.nvidia.synchronization import WARPGROUP
-from ridgeline.kernels.hardware.nvidia.tensor_map import MAP_BYTES
-from ridgeline.kernels.tile.matrices import Matrix
+from ridgeline.kernels.hardware.nvidia.tensor_map import maps_bytes
+from ridgeline.kernels.tile.matrices import Matrix, Source
 from ridgeline.targets.gpus import Target
 
 # A least-squares fit to f16 timings of the schedules.
@@ -98,8 +98,7 @@ class HopperGemm(GemmFamily[HopperSchedule]):
         a = _source(problem.a, (*problem.batch, problem.m, problem.k), REPACKED_A, schedule)
         b = _source(problem.b, (*problem.batch, problem.n, problem.k), REPACKED_B, schedule)
         workgroups = target.compute_units * schedule.occupancy
-        maps_bytes = (workgroups * MAPS_PER_WORKGROUP + 1) * MAP_BYTES
-        maps = scratch_buffer(FIRST_FREE_SCRATCH, I8, maps_bytes)
+        maps = scratch_buffer(FIRST_FREE_SCRATCH, I8, maps_bytes(workgroups, MAPS_PER_WORKGROUP))
         tiles = cluster_tiling(problem, schedule).count
         clusters = minimum(tiles, workgroups // schedule.cluster)
         product = Launch(
@@ -114,14 +113,13 @@ class HopperGemm(GemmFamily[HopperSchedule]):
             cluster=schedule.cluster,
             occupancy=schedule.occupancy,
         )
-        return [*repacking_launches(a, b, target), product]
+        return [*repacking_launches({"a": a, "b": b}, target), product]
 
 
 def _source(matrix: Matrix, shape: Shape, scratch: int, schedule: HopperSchedule) -> Source:
     if loads_in_place(matrix, schedule.tma):
-        return Source(matrix, shape, None)
-    repacking = repack(matrix, shape, scratch, must_be_k_major=must_be_k_major(matrix))
-    return Source(matrix, shape, repacking)
+        return Source(matrix, shape)
+    return repacked(matrix, shape, scratch, must_be_k_major=must_be_k_major(matrix))
 
 
 HOPPER_GEMM = HopperGemm()

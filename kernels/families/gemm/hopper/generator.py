@@ -1,68 +1,59 @@
-"""The Hopper gemm's kernel, and the loaders of its operands.
+"""The Hopper gemm's kernel.
 
 It is persistent and warp-specialised. The first warpgroup, the producer, fills a ring of stages
 with the operands' tiles. The consumers multiply each stage as it arrives (`_main_loop`), release
 it, and write the tile through the epilogue.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
-from ridgeline.ir import sizes
 from ridgeline.ir.dispatch import Buffer
-from ridgeline.ir.dtypes import I1, I8, I32, I64
+from ridgeline.ir.dtypes import I1, I8
 from ridgeline.ir.sizes import Size, less
 from ridgeline.kernels.builder import (
     Kernel,
     Value,
     Variable,
-    add_all,
     allocate_shared,
     constant,
     loop,
-    maximum,
     minimum,
-    select,
     when,
 )
-from ridgeline.kernels.families.gemm.hopper.epilogue import Epilogue, stores_by_tma
 from ridgeline.kernels.families.gemm.hopper.schedule import (
-    STAGING_SLOT_BYTES,
-    STEP_BYTES,
     HopperSchedule,
     SharedLayout,
     prefetch_steps,
     step_depth,
 )
 from ridgeline.kernels.families.gemm.problem import GemmProblem
-from ridgeline.kernels.families.gemm.sources import Source
-from ridgeline.kernels.families.gemm.tiles import ResultTile, Tile, Tiling
+from ridgeline.kernels.families.gemm.tiling import Tile, Tiling
 from ridgeline.kernels.hardware.nvidia import synchronization as sync
-from ridgeline.kernels.hardware.nvidia.ptx import copy_async
-from ridgeline.kernels.hardware.nvidia.synchronization import (
-    WARP,
-    WARPGROUP,
-    MBarrier,
-    NamedBarrier,
-    Ring,
+from ridgeline.kernels.hardware.nvidia.synchronization import WARP, WARPGROUP, NamedBarrier
+from ridgeline.kernels.hardware.nvidia.tensor_map import MAP_BYTES, workgroup_maps
+from ridgeline.kernels.hardware.nvidia.wgmma import BLOCK_ROWS
+from ridgeline.kernels.tile.loaders import AsyncLoader, TmaLoader
+from ridgeline.kernels.tile.matrices import Source
+from ridgeline.kernels.tile.pipeline import Ring
+from ridgeline.kernels.tile.registers import RegisterTile
+from ridgeline.kernels.tile.scheduler import TileIteration, persistent_tiles
+from ridgeline.kernels.tile.shared import STAGING_SLOT_BYTES, TILE_ALIGNMENT, SharedTile
+from ridgeline.kernels.tile.warp_store import WarpStore, stores_by_tma
+from ridgeline.kernels.tile.warpgroup_products import (
+    SharedOperand,
+    WarpgroupProduct,
+    warpgroup_columns,
+    warpgroup_rows,
 )
-from ridgeline.kernels.hardware.nvidia.tensor_map import MAP_BYTES, TensorMap
-from ridgeline.kernels.hardware.nvidia.wgmma import Accumulator, OperandTile, swizzled
 
 MAPS_PER_WORKGROUP = 3
 
 # Named barriers. In ping-pong, each consumer waits at one of its own.
 _ALL_READY, _CONSUMERS_READY, _PING_PONG = range(3)
 _NO_STAGE = -1
-
-
-class _TileIteration(NamedTuple):
-    number: Value
-    tile: Tile
-    has_next: Value
+# What a thread may hold in accumulators and early reads, leaving room for the epilogue's own.
+_HELD_REGISTERS = 192
 
 
 def cluster_tiling(problem: GemmProblem, schedule: HopperSchedule) -> Tiling:
@@ -85,38 +76,45 @@ class HopperGemmKernel:
         self.tiling = cluster_tiling(problem, schedule)
         self.layout = SharedLayout.of(problem, schedule, kernel.target)
         allocation = allocate_shared(I8, self.layout.allocation_bytes)
-        self.shared = (allocation.address() + 1023) & -1024
-        self.ring = Ring(self.shared + self.layout.barriers_offset, self.layout.stages)
+        self.shared = (allocation.address() + TILE_ALIGNMENT - 1) & -TILE_ALIGNMENT
+        layout = self.layout
+        barriers = self.shared + layout.barriers_offset
+        self.ring = Ring(self.shared, layout.stage_bytes, layout.stages, barriers)
 
         self.thread = kernel.thread()
         self.lane = self.thread % WARP
-        # The shuffle tells ptxas that the warp agrees, so its branches and addresses are uniform.
-        self.warp = kernel.shuffle(self.thread // WARP, "idx", 0)
+        self.warp = sync.uniform_warp(kernel)
+        self.consumer = self.warp // 4 - 1
+        self.own_rows = self.consumer % schedule.consumers_per_tile * schedule.consumer_rows
 
         self.sources, self.clusters = sources, clusters
-        self.shapes = (
-            OperandTile(schedule.tile_m, problem.dtype.bytes, sources[0].is_k_major),
-            OperandTile(schedule.tile_n, problem.dtype.bytes, sources[1].is_k_major),
-        )
-        self.prefetch_steps = min(prefetch_steps(schedule), self.layout.stages)
+        self.tiles = [
+            SharedTile(rows, self.tiling.depth, problem.dtype.bytes, source.is_k_major)
+            for rows, source in zip((schedule.tile_m, schedule.tile_n), sources, strict=True)
+        ]
+        self.prefetch_steps = min(prefetch_steps(schedule), layout.stages)
         self.tma_loaders: list[TmaLoader] = []
         # With one tile there is nothing to overlap stores with, and threads finish them sooner.
-        by_tma = stores_by_tma(problem, schedule) * less(clusters, self.tiling.count)
+        by_tma = stores_by_tma(problem.result, schedule.tile_n) * less(clusters, self.tiling.count)
         result_map = None
         if schedule.tma:
-            first = (kernel.memory(maps).address() + MAP_BYTES - 1) & -MAP_BYTES
-            own = first + kernel.workgroup() * (MAPS_PER_WORKGROUP * MAP_BYTES)
-            a_map, b_map, c_map = (TensorMap(own + at * MAP_BYTES) for at in range(3))
+            a_map, b_map, c_map = workgroup_maps(kernel, maps, MAPS_PER_WORKGROUP)
             self.tma_loaders = [
-                TmaLoader(kernel, sources[0], self.shapes[0], a_map, schedule.cluster_n),
-                TmaLoader(kernel, sources[1], self.shapes[1], b_map, schedule.cluster_m),
+                TmaLoader(kernel, sources[0], self.tiles[0], a_map, schedule.cluster_n),
+                TmaLoader(kernel, sources[1], self.tiles[1], b_map, schedule.cluster_m),
             ]
             result_map = c_map if by_tma != 0 else None
-        own_slots = (self.warp - 4) * (self.layout.slots_per_warp * STAGING_SLOT_BYTES)
-        slots = self.shared + self.layout.slots_offset + own_slots
-        sent = Variable(constant(0))
-        self.epilogue = Epilogue(
-            kernel, problem, schedule, self.lane, slots, sent, result_map, by_tma
+        own_slots = (self.warp - 4) * (layout.slots_per_warp * STAGING_SLOT_BYTES)
+        self.store = WarpStore(
+            kernel,
+            problem.result,
+            warpgroup_rows(schedule.consumer_rows, self.own_rows, self.warp, self.lane),
+            warpgroup_columns(schedule.tile_n, self.lane),
+            slots=self.shared + layout.slots_offset + own_slots,
+            slot_count=layout.slots_per_warp,
+            map=result_map,
+            by_tma=by_tma * int(schedule.tma),
+            spare_registers=_HELD_REGISTERS // schedule.occupancy - schedule.accumulators,
         )
 
     def emit(self) -> None:
@@ -140,8 +138,8 @@ class HopperGemmKernel:
             self._sync_after_setup()
         with is_builder.otherwise():
             for operand in _operand_of_warp(self.warp):
-                if operand and self.epilogue.map:
-                    self.epilogue.build_map(self.lane, self._shared_map(2))
+                if operand and self.store.map:
+                    self.store.build_map(self._shared_map(2))
                 self._load_by_tma(operand)
 
     def _load_by_tma(self, operand: int) -> None:
@@ -151,8 +149,7 @@ class HopperGemmKernel:
                 with when(is_prefetched) as fetched:
                     full.arrive()
                 with fetched.otherwise():
-                    first = (tile.row, tile.column)[operand]
-                    self.tma_loaders[operand].load(into, tile, first, k, full)
+                    self.tma_loaders[operand].load(into, tile.corners(k)[operand], full)
 
     def _consume(self) -> None:
         schedule = self.schedule
@@ -160,46 +157,49 @@ class HopperGemmKernel:
         self._sync_after_setup()
         if self._reallocates_registers:
             sync.alloc_registers(232 if schedule.tma else 216)
-        consumer = self.warp // 4 - 1
-        own_rows = consumer % schedule.consumers_per_tile * schedule.consumer_rows
-        step = Variable(constant(0))
-        for iteration in self._tile_iterations(carry=[step, self.epilogue.subtiles_sent]):
-            tile = iteration.tile
-            is_mine = iteration.number % 2 == consumer if schedule.ping_pong else constant(1, I1)
-            with when(is_mine, carry=[self.epilogue.subtiles_sent]):
-                rows, columns = self.tiling.rows, self.tiling.columns
-                result = ResultTile(self.kernel, self.problem, tile, rows, columns)
-                subtiles = self.epilogue.begin(result, tile.row + own_rows + self.warp % 4 * 16)
+        step, store = Variable(constant(0)), self.store
+        for iteration, tile in self._tile_iterations(carry=[step, store.subtiles_sent]):
+            is_mine = iteration.number % 2 == self.consumer
+            with when(
+                is_mine if schedule.ping_pong else constant(1, I1), carry=[store.subtiles_sent]
+            ):
+                subtiles = store.begin(self.tiling.epilogue(self.kernel, tile))
                 self._wait_for_other_consumer(iteration)
                 signal = partial(self._signal_other_consumer, iteration)
-                accumulators = self._main_loop(tile, step.value, own_rows, when_issued=signal)
-                self.epilogue.finish(subtiles, accumulators)
+                store.finish(subtiles, self._main_loop(tile, step.value, when_issued=signal))
             step.value += tile.steps
-        self.epilogue.drain()
+        store.drain()
 
-    def _main_loop(
-        self, tile: Tile, first: Value, own_rows: Value, when_issued: partial[None]
-    ) -> list[list[Value]]:
+    def _main_loop(self, tile: Tile, first: Value, when_issued: Callable[[], None]) -> RegisterTile:
         """Over K. One group of wgmmas stays in flight, so a stage is released a step late."""
-        schedule, dtype = self.schedule, self.problem.dtype
-        accumulators = Accumulator.zeros(dtype, schedule.consumer_rows, schedule.tile_n)
-        (a, b), (a_start, b_start) = self.shapes, self._operands(constant(0))
-        a_first, b_first = a.descriptor(a_start + own_rows * STEP_BYTES), b.descriptor(b_start)
+        problem, rows, columns = self.problem, self.store.rows, self.store.columns
+        total = WarpgroupProduct.onto(RegisterTile.zeros(rows, columns, problem.accumulator_dtype))
+        a, b = (
+            SharedOperand.at(start, shared, problem.dtype, shared.depth)
+            for start, shared in zip(self._operands(constant(0)), self.tiles, strict=True)
+        )
+        a = a.moved(self.own_rows // BLOCK_ROWS, a.tile.start(BLOCK_ROWS, 0))
         state, previous = self.ring.state(first), Variable(constant(_NO_STAGE))
-        carry = [*accumulators.registers, *state.variables, previous]
+        carry = [*total.variables, *state.variables, previous]
         for step in loop(first, first + tile.steps, carry=carry):
-            state.wait_full()
+            stage = state.wait_full()
             with when(self._is_copied_by_threads(step)):
                 sync.fence_for_async_reads()
-            offset = (state.stage.value * (self.layout.stage_bytes // 16)).to(I64)
-            accumulators.add_product(a, a_first + offset, b, b_first + offset)
+            operands = (each.moved(stage, self.ring.stage_bytes) for each in (a, b))
+            if problem.dtype.is_float and problem.dtype.bits == 8:
+                # The fp8 units keep few bits of a long sum, so each step is added in true f32.
+                term = WarpgroupProduct(rows, columns).add(*operands).wait(pending=0)
+                for ours, theirs in zip(total.variables, term.variables, strict=True):
+                    ours.value += theirs.value
+            else:
+                total.add(*operands).wait(pending=1)
             self._release(previous.value)
-            previous.value = state.stage.value
+            previous.value = stage
             state.advance()
         when_issued()
-        accumulators.wait(pending=0)
+        total.wait(pending=0)
         self._release(previous.value)
-        return accumulators.blocks()
+        return total.result
 
     def _sync_after_setup(self) -> None:
         """Each warp comes here once. Afterwards the maps and the ring are ready for all."""
@@ -240,9 +240,12 @@ class HopperGemmKernel:
     def _copy_by_threads(
         self, stage: Value, tile: Tile, k: Value, thread: Value, threads: int
     ) -> None:
-        parts = self.sources, self.shapes, self._operands(stage), (tile.row, tile.column)
-        for source, shape, into, first in zip(*parts, strict=True):
-            ThreadLoader(self.kernel, source, shape, thread, threads).load(into, tile, first, k)
+        parts = self.sources, self.tiles, self._operands(stage), tile.corners(k)
+        for source, shared, into, corner in zip(*parts, strict=True):
+            piece_bytes = source.alignment_bytes
+            AsyncLoader(self.kernel, source, shared, piece_bytes, thread, threads, corner).fill(
+                into
+            )
 
     def _empty_stages(self) -> Iterator[tuple[Value, Value, Tile, Value]]:
         """Each step once its stage is free: whether threads copy it, its stage, tile and K.
@@ -250,14 +253,13 @@ class HopperGemmKernel:
         The first tile is worked out before the setup barrier, which hides its divisions.
         """
         step, state = Variable(constant(0)), self.ring.state(constant(0))
-        for iteration in self._tile_iterations(carry=[step, *state.variables]):
-            tile = iteration.tile
+        for iteration, tile in self._tile_iterations(carry=[step, *state.variables]):
             with when(iteration.number == 0):
                 self._sync_after_setup()
             for index in loop(0, tile.steps, carry=[step, *state.variables]):
-                state.wait_empty()
+                stage = state.wait_empty()
                 k = tile.k + index * self.tiling.depth
-                yield self._is_copied_by_threads(step.value), state.stage.value, tile, k
+                yield self._is_copied_by_threads(step.value), stage, tile, k
                 step.value += 1
                 state.advance()
         if self.schedule.cluster > 1 or not self.schedule.tma:
@@ -266,16 +268,10 @@ class HopperGemmKernel:
                 state.wait_empty()
                 state.advance()
 
-    def _tile_iterations(self, carry: Sequence[Variable]) -> Iterator[_TileIteration]:
-        """The clusters take the tiles round-robin, and each has at least one."""
-        if self.tiling.count == self.clusters:
-            yield _TileIteration(constant(0), self._tile(self._own_cluster), constant(0, I1))
-            return
-        count, stride = (self.kernel.size(n, I32) for n in (self.tiling.count, self.clusters))
-        done = Variable(constant(0))
-        for number in loop(self._own_cluster, count, stride, carry=[done, *carry], rolled=True):
-            yield _TileIteration(done.value, self._tile(number), number + stride < count)
-            done.value += 1
+    def _tile_iterations(self, carry: Sequence[Variable]) -> Iterator[tuple[TileIteration, Tile]]:
+        tiles, own = self.tiling.count, self._own_cluster
+        for iteration in persistent_tiles(self.kernel, tiles, self.clusters, own, carry):
+            yield iteration, self._tile(iteration.tile)
 
     def _tile(self, number: Value) -> Tile:
         """This workgroup's part of a cluster's tile."""
@@ -283,13 +279,13 @@ class HopperGemmKernel:
         tile = self.tiling.tile(self.kernel, number)
         return tile.moved(rank % s.cluster_m * s.tile_m, rank // s.cluster_m * s.tile_n)
 
-    def _wait_for_other_consumer(self, iteration: _TileIteration) -> None:
+    def _wait_for_other_consumer(self, iteration: TileIteration) -> None:
         """A consumer that ran a whole ring ahead of the other would mistake a barrier's phase."""
         if self.schedule.ping_pong:
             with when(iteration.number > 0):
                 NamedBarrier(_PING_PONG + iteration.number % 2, 2 * WARPGROUP).arrive_and_wait()
 
-    def _signal_other_consumer(self, iteration: _TileIteration) -> None:
+    def _signal_other_consumer(self, iteration: TileIteration) -> None:
         if self.schedule.ping_pong:
             with when(iteration.has_next):
                 NamedBarrier(_PING_PONG + (iteration.number + 1) % 2, 2 * WARPGROUP).arrive()
@@ -305,8 +301,8 @@ class HopperGemmKernel:
 
     def _operands(self, stage: Value) -> tuple[Value, Value]:
         """Where the stage's tiles of A and B lie."""
-        start = self.shared + stage * self.layout.stage_bytes
-        return start, start + self.shapes[0].bytes
+        start = self.ring.start(stage)
+        return start, start + self.tiles[0].bytes
 
     @property
     def _own_cluster(self) -> Value:
@@ -327,87 +323,3 @@ def _operand_of_warp(warp: Value) -> Iterator[int]:
         yield 0
     with is_first.otherwise():
         yield 1
-
-
-@dataclass(frozen=True)
-class TmaLoader:
-    """One thread asks for the tile, or for its part of one that `multicast` workgroups need."""
-
-    kernel: Kernel
-    source: Source
-    tile: OperandTile
-    map: TensorMap
-    multicast: int
-
-    def build_map(self, lane: Value, shared_copy: Value) -> None:
-        source, size = self.source, self.kernel.size
-        extents = (*source.runs, *(source.shape[axis] for axis in source.batch_axes))
-        strides = (source.run_stride_bytes, *map(source.stride_bytes, source.batch_axes))
-        self.map.build(
-            lane=lane,
-            shared_copy=shared_copy,
-            base=source.address(self.kernel),
-            element_bytes=source.element_bytes,
-            # A map cannot be empty; with K = 0 it is never used.
-            extents=[size(sizes.maximum(extent, 1), I32) for extent in extents],
-            stride_bytes=[size(sizes.maximum(stride, 16)) for stride in strides],
-            box=[self.tile.row_elements, self._box_rows, *(1 for _ in source.batch_axes)],
-        )
-
-    def load(self, into: Value, tile: Tile, first: Value, k: Value, done: MBarrier) -> None:
-        """Starts loading the operand's rows from `first` on, at the step from `k` on."""
-        shape = self.tile
-        done.arrive_expecting(shape.bytes)
-        part = self.kernel.workgroup() % self.multicast * self._box_rows
-        along, run = (k, first) if shape.is_k_major else (first, k)
-        batch = [tile.batch[axis] for axis in self.source.batch_axes]
-        for slab in range(shape.slabs):
-            destination = into + slab * shape.slab_bytes + part * shape.row_bytes
-            at = [along + slab * shape.row_elements, run + part, *batch]
-            self.map.load(destination, at, done, multicast_to=self.multicast)
-
-    @property
-    def _box_rows(self) -> int:
-        return self.tile.slab_rows // self.multicast
-
-
-@dataclass(frozen=True)
-class ThreadLoader:
-    """`threads` threads copy the tile with `cp.async`, in pieces of 4 to 16 bytes."""
-
-    kernel: Kernel
-    source: Source
-    tile: OperandTile
-    thread: Value
-    threads: int
-
-    def load(self, into: Value, tile: Tile, first: Value, k: Value) -> None:
-        source, shape, size = self.source, self.tile, self.kernel.size
-        piece_bytes = source.alignment_bytes
-        pieces_per_row = shape.row_bytes // piece_bytes
-        rows_per_pass = self.threads // pieces_per_row
-        thread = self.thread
-        own_row, own_byte = thread // pieces_per_row, thread % pieces_per_row * piece_bytes
-
-        length, runs = source.runs
-        along, run = (k, first) if shape.is_k_major else (first, k)
-        stride = size(source.run_stride_bytes)
-        batch = [tile.batch[i].to(I64) * size(source.stride_bytes(i)) for i in source.batch_axes]
-        byte = along.to(I64) * shape.element_bytes + own_byte
-        origin = add_all([source.address(self.kernel), *batch, (run + own_row) * stride, byte])
-        runs_left = size(runs, I32) - run - own_row
-        elements_left = size(length, I32) - along - own_byte // shape.element_bytes
-
-        for slab in range(shape.slabs):
-            elements = maximum(elements_left - slab * shape.row_elements, 0)
-            valid = minimum(elements, piece_bytes // shape.element_bytes) * shape.element_bytes
-            for row in range(0, shape.slab_rows, rows_per_pass):
-                offset = swizzled((own_row + row) * shape.row_bytes + own_byte, shape.row_bytes)
-                is_whole_pass = row + rows_per_pass <= shape.slab_rows
-                with nullcontext() if is_whole_pass else when(own_row < shape.slab_rows - row):
-                    copy_async(
-                        into + slab * shape.slab_bytes + offset,
-                        origin + stride * row + slab * shape.row_bytes,
-                        piece_bytes,
-                        valid_bytes=select(runs_left > row, valid, 0),
-                    )

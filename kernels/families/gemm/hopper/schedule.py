@@ -8,11 +8,10 @@ from ridgeline.formats.picks import setting
 from ridgeline.ir.dtypes import DType
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.tile.matrices import Matrix
+from ridgeline.kernels.tile.shared import STAGING_SLOT_BYTES
 from ridgeline.targets.gpus import Target
 
 STEP_BYTES = 128
-STAGING_ROWS = 16
-STAGING_SLOT_BYTES = STAGING_ROWS * 128
 
 # Tiles start on 1024 bytes and the allocation on 16. Barriers and map copies take another 1024.
 _OVERHEAD_BYTES = 2048
@@ -79,7 +78,7 @@ class SharedLayout:
     def of(problem: GemmProblem, schedule: HopperSchedule, target: Target) -> "SharedLayout":
         """As many stages as fit, and no more than one workgroup can use."""
         warps = 4 * schedule.consumers
-        slots = 2 if staging_columns(problem, schedule) else 0
+        slots = 2 if problem.result.staging_columns(schedule.tile_n) else 0
         share = target.shared_bytes_per_unit // schedule.occupancy - _RESERVED_BYTES
         room = min(share, target.shared_bytes_per_workgroup) - _OVERHEAD_BYTES
         stages = (room - warps * slots * STAGING_SLOT_BYTES) // schedule.stage_bytes
@@ -131,18 +130,6 @@ def prefetch_steps(schedule: HopperSchedule) -> int:
     """
     accumulators = schedule.tile_m * schedule.tile_n
     return min(4, 65536 // accumulators) if schedule.tma and accumulators >= 128 * 128 else 0
-
-
-def staging_columns(problem: GemmProblem, schedule: HopperSchedule) -> int | None:
-    """The widest subtiles in which the result passes through shared memory, if it can.
-
-    Straight from registers, a warp's store would touch eight rows by 16 bytes or so.
-    """
-    write, *others = problem.epilogue.writes
-    element = write.buffer.dtype.bytes
-    if others or write.layout.strides[-1] != 1 or element not in (2, 4) or schedule.tile_n < 16:
-        return None
-    return min(1 << schedule.tile_n.bit_length() - 1, 128 // element)
 
 
 def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:

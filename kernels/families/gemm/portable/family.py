@@ -15,16 +15,16 @@ from ridgeline.kernels.families.gemm.portable.generator import PortableGemmKerne
 from ridgeline.kernels.families.gemm.portable.schedule import (
     ACCUMULATOR_BYTES,
     SPLITS,
-    VECTOR_BYTES,
     KernelTraits,
-    OperandLayout,
     PortableSchedule,
+    StagedOperand,
     whole_schedules,
 )
 from ridgeline.kernels.families.gemm.problem import REPACKED_A, REPACKED_B, Extents, GemmProblem
-from ridgeline.kernels.families.gemm.sources import Source, is_aligned, repack, repacking_launches
+from ridgeline.kernels.families.repacking import repacked, repacking_launches
 from ridgeline.kernels.hardware.matrix_cores import FMA, Instruction, matrix_instruction
-from ridgeline.kernels.tile.matrices import Matrix
+from ridgeline.kernels.tile.matrices import Matrix, Source, is_aligned
+from ridgeline.kernels.tile.shared import VECTOR_BYTES
 from ridgeline.targets.gpus import Target
 from ridgeline.targets.roofline import matrix_unit
 
@@ -78,10 +78,9 @@ class PortableGemm(GemmFamily[PortableSchedule]):
 
         def source(matrix: Matrix, rows: Size, scratch: int) -> Source:
             shape = (*problem.batch, rows, problem.k)
-            copy = (
-                repack(matrix, shape, scratch, must_be_k_major=False) if schedule.repack else None
-            )
-            return Source(matrix, shape, copy)
+            if schedule.repack:
+                return repacked(matrix, shape, scratch, must_be_k_major=False)
+            return Source(matrix, shape)
 
         a, b = source(problem.a, problem.m, REPACKED_A), source(problem.b, problem.n, REPACKED_B)
         product = Launch(
@@ -92,7 +91,7 @@ class PortableGemm(GemmFamily[PortableSchedule]):
             grid=grid(traits),
             occupancy=traits.occupancy,
         )
-        return [*repacking_launches(a, b, target), product]
+        return [*repacking_launches({"a": a, "b": b}, target), product]
 
 
 class MatrixCoreGemm(PortableGemm):
@@ -207,8 +206,8 @@ def _round_ns(traits: KernelTraits, workgroups: int, steps: int) -> float:
     return costs.per_tile + steps * step_ns + costs.per_accumulator * accumulators
 
 
-def _copy_instructions(layout: OperandLayout) -> int:
-    return layout.pieces * (1 if layout.is_async else 3)
+def _copy_instructions(operand: StagedOperand) -> int:
+    return operand.pieces * (1 if operand.is_async else 3)
 
 
 def _is_unaligned(matrix: Matrix, rows: int, k: int) -> bool:

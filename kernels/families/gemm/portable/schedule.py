@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
 
 from ridgeline.formats.picks import setting
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.hardware.matrix_cores import Instruction
 from ridgeline.kernels.tile.matrices import Matrix
+from ridgeline.kernels.tile.shared import VECTOR_BYTES, SharedTile
 from ridgeline.targets.gpus import Target
 
 ACCUMULATOR_BYTES = 4
@@ -20,10 +20,6 @@ _OTHER_REGISTERS = 32
 _REGISTERS_PER_UNIT = {"cuda": 65536, "hip": 131072}
 _MOST_REGISTERS = {"cuda": 256, "hip": 512}
 _RESERVED_SHARED_BYTES = {"cuda": 1024, "hip": 0}
-
-VECTOR_BYTES = 16
-# One pass over all the banks of shared memory.
-_LINE_BYTES = 128
 
 # Rows, columns and bytes of K of a tile; its waves along each of those; and its stages.
 _MMA_SYNC = (
@@ -125,16 +121,16 @@ class KernelTraits:
         return self.schedule.tile_k // (self.schedule.waves_k * self.instruction.depth)
 
     @cached_property
-    def a(self) -> OperandLayout:
-        return self._layout(self.problem.a, self.schedule.tile_m)
+    def a(self) -> StagedOperand:
+        return self._staged(self.problem.a, self.schedule.tile_m)
 
     @cached_property
-    def b(self) -> OperandLayout:
-        return self._layout(self.problem.b, self.schedule.tile_n)
+    def b(self) -> StagedOperand:
+        return self._staged(self.problem.b, self.schedule.tile_n)
 
     @property
     def stage_bytes(self) -> int:
-        return self.a.bytes + self.b.bytes
+        return self.a.tile.bytes + self.b.tile.bytes
 
     @property
     def band_pitch(self) -> int:
@@ -204,7 +200,7 @@ class KernelTraits:
         }
         return next((rule for rule, holds in rules.items() if not holds), None)
 
-    def _layout(self, matrix: Matrix, rows: int) -> OperandLayout:
+    def _staged(self, matrix: Matrix, rows: int) -> StagedOperand:
         element, is_cuda = matrix.buffer.dtype.bytes, self.target.backend == "cuda"
         # An outer product reads neighbouring rows at one K, so `fma` transposes a K-major operand.
         is_k_major = matrix.is_k_major and self.instruction.kind != "fma"
@@ -215,72 +211,26 @@ class KernelTraits:
         else:
             # Repacked rows are aligned, and AMD's global loads take any address.
             piece_bytes = VECTOR_BYTES
-        is_async = is_cuda and piece_bytes >= 4
         # `ldmatrix` can transpose only 16-bit elements.
         has_ldmatrix = self.instruction.kind == "mma.sync" and (is_k_major or element == 2)
-        depth, piece = self.schedule.tile_k, piece_bytes // element
-        return OperandLayout(rows, depth, element, is_k_major, piece, is_async, has_ldmatrix)
+        tile = SharedTile(rows, self.schedule.tile_k, element, is_k_major, is_swizzled=has_ldmatrix)
+        return StagedOperand(tile, piece_bytes, is_async=is_cuda and piece_bytes >= 4)
 
     def _band_bytes(self, rows: int) -> int:
         return self.schedule.waves_k * rows * self.band_pitch * ACCUMULATOR_BYTES
 
 
-if TYPE_CHECKING:
-    from ridgeline.kernels.builder import Value
-
-
 @dataclass(frozen=True)
-class OperandLayout:
-    """`rows` of A or B by `depth` of K, copied `piece` elements at a time.
+class StagedOperand:
+    """A tile that is copied `piece_bytes` at a time, by `cp.async` or else through registers."""
 
-    The copies are `cp.async` or else pass through registers. To put eight neighbouring runs in
-    different banks, each is either swizzled or followed by 16 spare bytes.
-    """
-
-    rows: int
-    depth: int
-    element_bytes: int
-    is_k_major: bool
-    piece: int
+    tile: SharedTile
+    piece_bytes: int
     is_async: bool
-    has_ldmatrix: bool
-
-    @property
-    def bytes(self) -> int:
-        return (self.rows if self.is_k_major else self.depth) * self._pitch_bytes
-
-    @property
-    def piece_bytes(self) -> int:
-        return self.piece * self.element_bytes
 
     @property
     def pieces(self) -> int:
-        return self.rows * self.depth // self.piece
-
-    def offset(self, own: tuple[Value, Value], row: int, k: int) -> Value:
-        """The byte that is `row` and `k` further on than a thread's `own` row and K."""
-        strides = (self._pitch_bytes, self.element_bytes)
-        row_stride, k_stride = strides if self.is_k_major else strides[::-1]
-        start, further = own[0] * row_stride + own[1] * k_stride, row * row_stride + k * k_stride
-        if not self._is_swizzled:
-            return start + further
-        # Whole periods are added last, so that they become the instruction's immediate.
-        line, vectors = max(self._run_bytes, _LINE_BYTES), min(self._run_bytes, _LINE_BYTES) // 16
-        within = further % (line * vectors)
-        near = start + within
-        return (near ^ near // line % vectors * VECTOR_BYTES) + (further - within)
-
-    @property
-    def _run_bytes(self) -> int:
-        return (self.depth if self.is_k_major else self.rows) * self.element_bytes
-
-    @property
-    def _is_swizzled(self) -> bool:
-        return self.has_ldmatrix and self._run_bytes.bit_count() == 1
-
-    @property
-    def _pitch_bytes(self) -> int:
-        return self._run_bytes + (0 if self._is_swizzled else VECTOR_BYTES)
+        return self.tile.rows * self.tile.depth * self.tile.element_bytes // self.piece_bytes
 
 
 @cache

@@ -1,0 +1,60 @@
+"""Which tiles a workgroup takes, and in what order."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ridgeline.ir.dtypes import I1, I32
+from ridgeline.ir.sizes import Size, SizeLike, size
+from ridgeline.kernels.builder import Kernel, Value, Variable, constant, loop_while, minimum, select
+from ridgeline.kernels.builder.kernel import coordinates
+
+
+class TileIteration(NamedTuple):
+    """A worker's iteration `number`, at which it has `tile`."""
+
+    number: Value
+    tile: Value
+    has_next: Value
+
+
+def persistent_tiles(
+    kernel: Kernel,
+    tiles: Size,
+    workers: Size,
+    own: Value,
+    carry: Sequence[Variable],
+    *,
+    to_and_fro: bool = False,
+) -> Iterator[TileIteration]:
+    """The workers take the tiles round-robin, and each has at least one.
+
+    Where tiles come longest first, going `to_and_fro` evens out the workers' sums.
+    """
+    if tiles == workers:
+        yield TileIteration(constant(0), own, constant(0, I1))
+        return
+    count, stride = kernel.size(tiles, I32), kernel.size(workers, I32)
+    number, index = Variable(constant(0)), Variable(own)
+    for _ in loop_while(lambda: index.value < count, carry=[number, index, *carry]):
+        back = 2 * (stride - own) - 1
+        step = select(number.value % 2 == 0, back, 2 * own + 1) if to_and_fro else stride
+        yield TileIteration(number.value, index.value, index.value + step < count)
+        number.value += 1
+        index.value += step
+
+
+def in_bands(
+    kernel: Kernel, index: Value, down: Size, across: Size, band: SizeLike
+) -> tuple[Value, Value]:
+    """A tile's row and column, going column by column through one `band` of rows after another.
+
+    The tiles in flight then share their operands in L2.
+    """
+    band = size(band)
+    if (down - band).high <= 0:
+        column, row = coordinates(kernel, index, (across, down))
+        return row, column
+    number, within = coordinates(kernel, index, (down.ceil_div(band), across * band))
+    first = number * kernel.size(band, I32)
+    height = minimum(kernel.size(down, I32) - first, kernel.size(band, I32))
+    return first + within % height, within // height
