@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from ridgeline.bench.fbgemm_stand_in import FbgemmStandIn
 from ridgeline.driver import api
@@ -26,6 +27,9 @@ from ridgeline.passes.select_kernels import Selection
 from ridgeline.passes.selection.selector import Candidate
 from ridgeline.targets.gpus import Target
 
+# Programs that can share modules: their flags, and how many go into one.
+_Kind: TypeAlias = tuple[tuple[str, ...], int]
+
 
 def build_pack(
     cases: Sequence[Case],
@@ -40,12 +44,12 @@ def build_pack(
     peers = tuple(backend.name for backend in backends if isinstance(backend, Peer))
 
     names: dict[tuple[str, tuple[str, ...]], str] = {}
-    programs: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    programs: dict[_Kind, dict[str, str]] = defaultdict(dict)
     functions = []
     for case in cases:
         problem, flags = case.problem, case.problem.compile_flags
         name = names.setdefault((problem.program("f"), flags), f"{problem.name}_{len(names)}")
-        programs[flags][name] = problem.program(name)
+        programs[flags, problem.functions_per_module][name] = problem.program(name)
         functions.append(name)
 
     compiler = BatchCompiler(target.name, [FbgemmStandIn()])
@@ -70,15 +74,13 @@ def build_pack(
     return Pack(manifest, compiler.modules)
 
 
-def _batches(
-    backend: Compiled, programs: Mapping[tuple[str, ...], Mapping[str, str]]
-) -> list[Batch]:
+def _batches(backend: Compiled, programs: Mapping[_Kind, Mapping[str, str]]) -> list[Batch]:
     pins = {name: backend.pick for group in programs.values() for name in group if backend.pick}
-    wholes = (
-        Batch(group, (*(() if backend.stock else flags), *backend.flags), backend.stock, pins)
-        for flags, group in programs.items()
-    )
-    return [batch for whole in wholes for batch in whole.split()]
+    batches = []
+    for (own_flags, per_module), group in programs.items():
+        flags = *(() if backend.stock else own_flags), *backend.flags
+        batches += Batch(group, flags, backend.stock, pins).split(per_module)
+    return batches
 
 
 def _build(backend: Compiled, function: str, outcome: Outcome, requires: str | None) -> Build:

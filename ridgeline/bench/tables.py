@@ -89,7 +89,7 @@ def columns(
         "wall": yardsticks,
         "host": yardsticks,
         "predicted": theirs,
-        "schedule": theirs,
+        "schedule": [name for name in theirs if not (name in PEERS and PEERS[name].chooses)],
     }
     found = [
         Column(backend, metric, baseline)

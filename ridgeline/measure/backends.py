@@ -1,13 +1,14 @@
 """The ways to run a problem. A new one is an entry in `BACKENDS`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.picks import Pick
+from ridgeline.measure.operators.attention import Attention
 from ridgeline.measure.operators.operator import Operator
 from ridgeline.measure.tensors import Tensor
 
@@ -45,13 +46,14 @@ class Peer:
     """Made on the running host. `prepare` gets PyTorch, the problem and its inputs.
 
     A peer that is not `checked` does other work, and serves as a yardstick. One that `tunes` does
-    so in its first call.
+    so in its first call. One that `chooses` prepares several calls by name, and the fastest counts.
     """
 
     name: str
-    prepare: Callable[[Any, Operator, Sequence[Tensor]], Call]
+    prepare: Callable[[Any, Operator, Sequence[Tensor]], Call | Mapping[str, Call]]
     checked: bool = True
     tunes: bool = False
+    chooses: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,12 @@ def _inductor(torch: Any, problem: Operator, inputs: Sequence[Tensor], **options
     return partial(compiled, *inputs)
 
 
+def _sdpa(torch: Any, problem: Operator, inputs: Sequence[Tensor]) -> Mapping[str, Call]:
+    if not isinstance(problem, Attention):
+        raise RidgelineError("SDPA computes only attention")
+    return dict(problem.in_sdpa(torch, inputs))
+
+
 def _device_copy(torch: Any, problem: Operator, inputs: Sequence[Tensor]) -> Call:
     """Reads half of the problem's bytes and writes the other half."""
     source = torch.randint(256, (problem.bytes // 2,), dtype=torch.uint8, device=inputs[0].device)
@@ -96,6 +104,7 @@ BACKENDS: tuple[Backend, ...] = (
     # A pool of compilers takes longer to start than a kernel or two take to build.
     Peer("torch_compile", partial(_inductor, options={"compile_threads": 1})),
     Peer("max_autotune", partial(_inductor, mode="max-autotune-no-cudagraphs"), tunes=True),
+    Peer("sdpa", _sdpa, chooses=True),
     Peer("copy", _device_copy, checked=False),
     Compiled("iree", stock=True),
     Compiled("fbgemm_stand_in", pick=Pick("fbgemm_stand_in")),

@@ -1,5 +1,6 @@
 """Judges results against a reference, element by element."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,17 +16,50 @@ _PEER_ROUNDINGS = 8
 
 
 @dataclass(frozen=True)
+class Sample:
+    """Some `positions` along an `axis` that has `extent` of them.
+
+    Elsewhere, no element may be larger than `bound`, which shows up poison and NaN.
+    """
+
+    axis: int
+    positions: list[int]
+    extent: int
+    bound: float
+
+    def of(self, whole: Tensor) -> Tensor:
+        return whole[(*[slice(None)] * self.axis, self.positions)]
+
+
+@dataclass(frozen=True)
 class Expected:
     """One result, whose elements have type `dtype`.
 
     A `value` of that type must be matched bit for bit. A float64 `value` may be missed by one
     rounding to `dtype`, plus `absolute + relative * |value|` for the arithmetic before it.
+    No error of ours may pass `limit`. With a `sample`, `value` is only that part of the result.
     """
 
     value: Tensor
     dtype: DType
     absolute: float | Tensor = 0.0
     relative: float = 0.0
+    limit: float = math.inf
+    sample: Sample | None = None
+
+    @property
+    def shape(self) -> list[int]:
+        """Of the whole result."""
+        shape = list(self.value.shape)
+        if self.sample:
+            shape[self.sample.axis] = self.sample.extent
+        return shape
+
+
+def float_limits(element: DType) -> tuple[float, float]:
+    """The relative error of one rounding, and the smallest number."""
+    limits = ml_dtypes.finfo(to_numpy(element))  # type: ignore[no-untyped-call]
+    return float(limits.eps) / 2, float(limits.smallest_subnormal)
 
 
 def find_error(
@@ -36,15 +70,19 @@ def find_error(
         return f"gave {len(results)} results in place of {len(expected)}"
     for number, (result, wanted) in enumerate(zip(results, expected, strict=True)):
         found_type = spell_shape(result.shape, tensors.dtype_of(result))
-        wanted_type = spell_shape(wanted.value.shape, wanted.dtype)
+        wanted_type = spell_shape(wanted.shape, wanted.dtype)
         if found_type != wanted_type:
             return f"result {number} is {found_type}, not {wanted_type}"
-        if result.dtype == wanted.value.dtype != tensors.xp.float64:
-            wrong = tensors.bits(result) != tensors.bits(wanted.value)
+        found = wanted.sample.of(result) if wanted.sample else result
+        if found.dtype == wanted.value.dtype != tensors.xp.float64:
+            wrong = tensors.bits(found) != tensors.bits(wanted.value)
         else:
-            wrong = _out_of_tolerance(tensors, tensors.float64(result), wanted, ours)
+            wrong = _out_of_tolerance(tensors, tensors.float64(found), wanted, ours)
         if wrong.any():
-            return f"result {number}: {_describe(tensors, wrong, result, wanted.value)}"
+            where = _describe(tensors, wrong, found, wanted.value, wanted.sample)
+            return f"result {number}: {where}"
+        if wanted.sample and (stray := _find_stray(tensors, result, wanted.value, wanted.sample)):
+            return f"result {number}: {stray}"
     return None
 
 
@@ -62,13 +100,12 @@ def find_difference(
 
 def _out_of_tolerance(tensors: Tensors, found: Tensor, wanted: Expected, ours: bool) -> Tensor:
     xp, value = tensors.xp, wanted.value
-    rounding = underflow = 0.0
-    if wanted.dtype.is_float:
-        limits = ml_dtypes.finfo(to_numpy(wanted.dtype))  # type: ignore[no-untyped-call]
-        rounding, underflow = float(limits.eps) / 2, float(limits.smallest_subnormal)
+    rounding, underflow = float_limits(wanted.dtype) if wanted.dtype.is_float else (0.0, 0.0)
     # A NaN or an infinity in the reference earns no tolerance: it has to be matched.
     magnitude = xp.nan_to_num(xp.abs(value), posinf=0.0)
     allowed = magnitude * (rounding + wanted.relative) + (wanted.absolute + underflow)
+    if ours and wanted.limit < math.inf:
+        allowed = allowed.clip(max=wanted.limit)
     if not ours and 0 not in value.shape:
         allowed = allowed + _PEER_ROUNDINGS * rounding * (magnitude + magnitude.mean())
     with np.errstate(invalid="ignore"):
@@ -76,10 +113,31 @@ def _out_of_tolerance(tensors: Tensors, found: Tensor, wanted: Expected, ours: b
     return ~(close | (found == value) | (xp.isnan(found) & xp.isnan(value)))
 
 
-def _describe(tensors: Tensors, wrong: Tensor, found: Tensor, wanted: Tensor) -> str:
-    first = int(tensors.bits(wrong).reshape(-1).argmax())
-    index = tuple(int(i) for i in np.unravel_index(first, tuple(wrong.shape)))
+def _find_stray(tensors: Tensors, whole: Tensor, wanted: Tensor, sample: Sample) -> str | None:
+    """NaN is in order where the sample has some too."""
+    magnitude = abs(whole)
+    with np.errstate(invalid="ignore"):
+        expects_nan = tensors.xp.isnan(wanted).any()
+        stray = magnitude > sample.bound if expects_nan else ~(magnitude <= sample.bound)
+    if not stray.any():
+        return None
+    index = _first(tensors, stray)
+    return f"the element at {list(index)} is {whole[index].item():.9g}, beyond ±{sample.bound:.3g}"
+
+
+def _first(tensors: Tensors, flags: Tensor) -> tuple[int, ...]:
+    first = int(tensors.bits(flags).reshape(-1).argmax())
+    return tuple(int(i) for i in np.unravel_index(first, tuple(flags.shape)))
+
+
+def _describe(
+    tensors: Tensors, wrong: Tensor, found: Tensor, wanted: Tensor, sample: Sample | None = None
+) -> str:
+    index = _first(tensors, wrong)
+    place = list(index)
+    if sample:
+        place[sample.axis] = sample.positions[index[sample.axis]]
     return (
         f"{int(wrong.sum())} of {len(wrong.reshape(-1))} elements differ; the first, at "
-        f"{list(index)}, is {found[index].item():.9g} and not {wanted[index].item():.9g}"
+        f"{place}, is {found[index].item():.9g} and not {wanted[index].item():.9g}"
     )

@@ -12,11 +12,8 @@ from ridgeline.formats.pack import CompiledCandidate
 from ridgeline.formats.picks import Pick
 from ridgeline.formats.report import IREE_KERNEL, DispatchCost
 from ridgeline.kernels.families.family import Family
-from ridgeline.measure.operators.operator import ANY_KERNEL
+from ridgeline.measure.operators.operator import ANY_KERNEL, FUNCTIONS_PER_MODULE
 from ridgeline.targets.gpus import CPU, Target
-
-# Starting the compiler costs as much as two kernels, but a module loads or fails as a whole.
-_FUNCTIONS_PER_MODULE = 16
 
 
 @dataclass(frozen=True)
@@ -31,9 +28,9 @@ class Batch:
     def part(self, functions: Iterable[str]) -> "Batch":
         return replace(self, programs={name: self.programs[name] for name in functions})
 
-    def split(self) -> list["Batch"]:
+    def split(self, step: int = FUNCTIONS_PER_MODULE) -> list["Batch"]:
         """Into batches that each make one module."""
-        names, step = list(self.programs), _FUNCTIONS_PER_MODULE
+        names = list(self.programs)
         return [self.part(names[start : start + step]) for start in range(0, len(names), step)]
 
 

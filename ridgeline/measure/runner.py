@@ -14,7 +14,7 @@ from ridgeline.measure.benchmarker import Benchmarker, Verifier, close_to, make_
 from ridgeline.measure.checking import Expected, find_difference, find_error
 from ridgeline.measure.host import Host
 from ridgeline.measure.operators import problem_of
-from ridgeline.measure.stopwatch import Timing, time_side_by_side
+from ridgeline.measure.stopwatch import Timing, fastest, time_side_by_side
 from ridgeline.measure.tensors import Tensors
 from ridgeline.measure.timing import Samples, measure_host_time, measure_latency, on_fresh_inputs
 from ridgeline.runtime import Device, Function, Module, load
@@ -69,11 +69,15 @@ class Runner:
                 builds[name] = self._settled(build, trials)
                 tuning_s[name] = build.compile_s + time.perf_counter() - start
         case = replace(case, builds=tuple(builds.values()))
+        chosen: dict[str, str] = {}
 
         @cache
         def peer(name: str) -> Call:
             start = time.perf_counter()
             call = PEERS[name].prepare(host.torch, problem, inputs)
+            if isinstance(call, Mapping):
+                chosen[name] = fastest(call, host.device, cold=cold)
+                call = call[chosen[name]]
             # PyTorch compiles, or refuses a shape, on the first call.
             call()
             if PEERS[name].tunes:
@@ -126,6 +130,7 @@ class Runner:
         )
         found |= {name: _timed(found[name], timing) for name, timing in timings.items()}
         found |= {name: replace(found[name], tuning_s=took) for name, took in tuning_s.items()}
+        found |= {name: replace(found[name], schedules=(way,)) for name, way in chosen.items()}
         return CaseResult(case.operator, case.parameters, seed, tuple(found.values()))
 
     def measure(self, task: Task, seed: int, failures: Mapping[str, str]) -> list[Trial]:

@@ -20,6 +20,7 @@ _ROUNDS = 4
 _CALLS_PER_ROUND = 10
 # A call that takes the whole budget, and this many times the fastest, is timed for one round.
 _HOPELESS = 4
+_CALLS_TO_CHOOSE = 3
 
 
 @dataclass
@@ -68,6 +69,13 @@ def time_each_call(calls: Sequence[Call], device: Device, *, cold: bool) -> list
         call()
         times_us.append((time.perf_counter() - start) * 1e6)
     return times_us
+
+
+def fastest(calls: Mapping[str, Call], device: Device, *, cold: bool) -> str:
+    """The name of the call with the least time, out of a few tries of each in turn."""
+    names = [*calls] * _CALLS_TO_CHOOSE
+    times_us = time_each_call([calls[name] for name in names], device, cold=cold)
+    return min(zip(times_us, names, strict=True))[1]
 
 
 def time_dispatches(

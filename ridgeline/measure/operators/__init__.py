@@ -5,6 +5,7 @@ from ridgeline.formats.pack import PackedCase, Task
 from ridgeline.formats.records import Surveyed
 from ridgeline.formats.results import CaseResult
 from ridgeline.measure.operators import (
+    attention,
     elementwise,
     gemm,
     movement,
@@ -19,6 +20,8 @@ OPERATORS: tuple[type[Operator], ...] = (
     gemm.Gemm,
     gemm.Addmm,
     gemm.Bmm,
+    attention.Attention,
+    attention.DecodeAttention,
     elementwise.VectorAdd,
     elementwise.BroadcastAdd,
     elementwise.Cast,

@@ -15,6 +15,8 @@ from ridgeline.targets.gpus import Target
 Parameters: TypeAlias = Mapping[str, int | str]
 
 ANY_KERNEL = "any"
+# Starting the compiler costs as much as two kernels, but a module loads or fails as a whole.
+FUNCTIONS_PER_MODULE = 16
 _LARGEST_SIZE = 2**40
 
 
@@ -25,13 +27,17 @@ def parameter(default: int | str, meaning: str, choices: Sequence[str] = ()) -> 
 
 @dataclass(frozen=True)
 class Operator(ABC):
-    """`sizes` names the fields that make up a shape, and `backends` are those run by default."""
+    """`sizes` names the fields that make up a shape, and `backends` are those run by default.
+
+    Modules load in parallel, so kernels that take a driver long want few `functions_per_module`.
+    """
 
     name: ClassVar[str]
     sizes: ClassVar[tuple[str, ...]]
     backends: ClassVar[tuple[str, ...]] = ("torch", "torch_compile", "iree", "ridgeline")
     metrics: ClassVar[tuple[str, ...]] = ("latency", "speedup", "gbps", "accuracy", "schedule")
     cold_l2: ClassVar[bool] = False
+    functions_per_module: ClassVar[int] = FUNCTIONS_PER_MODULE
 
     @classmethod
     @abstractmethod
