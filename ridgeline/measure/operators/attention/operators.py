@@ -91,6 +91,9 @@ class Attention(Operator):
             raise RidgelineError(
                 "PyTorch tolerates NaN only under mask=causal or a spelled-out boolean mask"
             )
+        unread = cases.first_unread_key(self.queries)
+        if (self.data, self.form) == ("nan", "sdpa") and self.keys <= unread:
+            raise RidgelineError(f"data=nan needs more than {unread} keys for these queries")
 
     @classmethod
     def shape_sets(cls) -> Mapping[str, Sequence[Parameters]]:
@@ -139,7 +142,7 @@ class Attention(Operator):
             expected, value=self._ordered(expected.value), absolute=self._ordered(expected.absolute)
         )
         # A result is a mean of V's rows, by rounded weights.
-        bound = 1.05 * float(abs(tensors.xp.nan_to_num(v)).max())
+        bound = 1.05 * float(abs(tensors.xp.nan_to_num(tensors.cast(v, F32))).max())
         sample = Sample(2 if self.layout == "bhld" else 1, rows, self.queries, bound)
         # In f32 the order of the sums decides the error, so twice another's is a matter of luck.
         if tensors.xp is not np and self._element != F32:
