@@ -58,11 +58,19 @@ def add_case_flags(parser: argparse.ArgumentParser) -> None:
     lists = "Each takes a comma list, and every combination is run."
     add = parser.add_argument_group("parameters of operators", lists).add_argument
     for name in _PARAMETERS:
-        fields = [field.metadata for field in _FIELDS if field.name == name]
-        choices = ", ".join(dict.fromkeys(c for field in fields for c in field["choices"]))
-        meaning = fields[0]["meaning"] + (f" ({choices})" if choices else "")
         flag = f"--{name.replace('_', '-')}"
-        add(flag, dest=f"parameter_{name}", type=comma_list, metavar="LIST", help=meaning)
+        add(flag, dest=f"parameter_{name}", type=comma_list, metavar="LIST", help=_meaning(name))
+
+
+def _meaning(parameter: str) -> str:
+    """The first operator's, and that of each later one that brings choices of its own."""
+    meanings: dict[str, list[str]] = {}
+    for field in (field.metadata for field in _FIELDS if field.name == parameter):
+        new = [c for c in field["choices"] if not any(c in known for known in meanings.values())]
+        if new or not meanings:
+            meanings.setdefault(field["meaning"], []).extend(new)
+    texts = (f"{text} ({', '.join(new)})" if new else text for text, new in meanings.items())
+    return "; or ".join(texts)
 
 
 def selected(items: Sequence[Item], arguments: argparse.Namespace) -> tuple[Item, ...]:

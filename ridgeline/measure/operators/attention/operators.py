@@ -61,8 +61,10 @@ class Attention(Operator):
     )
     span: int = parameter(0, "the width of a window, or the filled part of a cache; 0 for all keys")
     layout: str = parameter("bhld", "of Q, K and V", ("bhld", "blhd", "packed"))
-    form: str = parameter("sdpa", "one op, or spelled out", ("sdpa", "eager", "softcap"))
-    dynamic: str = parameter(STATIC, "sizes known only at run time", tuple(_DYNAMIC))
+    form: str = parameter(
+        "sdpa", "attention as one op, or spelled out", ("sdpa", "eager", "softcap")
+    )
+    dynamic: str = parameter(STATIC, "attention's dynamic sizes", tuple(_DYNAMIC))
     data: str = parameter(
         "normal", "large scores, or what hidden keys hold", ("normal", "large", "garbage", "nan")
     )
