@@ -26,7 +26,9 @@ class KernelError(CompileError):
         self.cause = cause
 
     def __str__(self) -> str:
-        return f"the kernel {self.kernel_name} could not be built: {self.cause}"
+        # MLIR's notes hold the whole kernel.
+        cause = str(self.cause).partition("\n note:")[0]
+        return f"the kernel {self.kernel_name} could not be built: {cause}"
 
 
 class KernelFallbackWarning(UserWarning):

@@ -70,6 +70,11 @@ class Request:
         """A size as the estimates take it. Speed may depend on this, but never the result."""
         return size(formula).evaluate(self.assumed)
 
+    def assuming(self, symbol: Symbol, value: int) -> Request:
+        return replace(
+            self, assumed=lambda other: value if other == symbol else self.assumed(other)
+        )
+
 
 @dataclass(frozen=True)
 class Variant(Generic[Schedule]):

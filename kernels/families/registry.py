@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ridgeline.kernels.families.attention.family import HOPPER_ATTENTION, MATRIX_CORE_ATTENTION
 from ridgeline.kernels.families.elementwise.concatenation import CONCATENATION
 from ridgeline.kernels.families.elementwise.family import ELEMENTWISE
 from ridgeline.kernels.families.family import Family
@@ -16,6 +17,8 @@ _SINGLE: tuple[Family[Any, Any], ...] = (
     HOPPER_GEMM,
     MATRIX_CORE_GEMM,
     F32_GEMM,
+    HOPPER_ATTENTION,
+    MATRIX_CORE_ATTENTION,
     ELEMENTWISE,
     CONCATENATION,
     REDUCTION,

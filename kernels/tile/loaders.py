@@ -61,7 +61,8 @@ def _address(kernel: Kernel, source: Source) -> Value:
 class TmaLoader:
     """One thread asks for the tile, or for its part of one that `multicast` workgroups need.
 
-    The tile may be a stack of so many `matrices`, which are neighbours on the last batch axis.
+    If it `is_stacked`, the tile holds as many whole matrices as fit, which are neighbours on the
+    last batch axis.
     """
 
     kernel: Kernel
@@ -69,13 +70,14 @@ class TmaLoader:
     tile: SharedTile
     map: TensorMap
     multicast: int = 1
-    matrices: int = 1
+    is_stacked: bool = False
+    is_streamed: bool = False
 
     def build_map(self, lane: Value, shared_copy: Value) -> None:
         source, size = self.source, self.kernel.size
         extents = (*source.runs, *(source.shape[axis] for axis in source.batch_axes))
         strides = (source.run_stride_bytes, *map(source.stride_bytes, source.batch_axes))
-        box = [self._box_length, self._box_runs, self.matrices, 1, 1]
+        box = [self._box_length, self._box_runs, self._matrices, 1, 1]
         self.map.build(
             lane=lane,
             shared_copy=shared_copy,
@@ -89,14 +91,15 @@ class TmaLoader:
 
     def load(self, into: Value, corner: Corner, done: MBarrier) -> None:
         tile = self.tile
-        done.arrive_expecting(tile.bytes)
+        runs = self._box_runs * self._matrices * self.multicast
+        done.arrive_expecting(tile.slabs * runs * tile.pitch_bytes)
         part = self.kernel.workgroup() % self.multicast * self._box_runs
         along, run = tile.by_runs(corner.row, corner.k)
         batch = [corner.batch[axis] for axis in self.source.batch_axes]
         for slab in range(tile.slabs):
             destination = into + slab * tile.slab_bytes + part * tile.pitch_bytes
             at = [along + slab * self._box_length, run + part, *batch]
-            self.map.load(destination, at, done, multicast_to=self.multicast)
+            self.map.load(destination, at, done, self.multicast, evict_first=self.is_streamed)
 
     @property
     def _box_length(self) -> int:
@@ -104,7 +107,11 @@ class TmaLoader:
 
     @property
     def _box_runs(self) -> int:
-        return self.tile.runs // (self.multicast * self.matrices)
+        return self.source.runs[1].high if self.is_stacked else self.tile.runs // self.multicast
+
+    @property
+    def _matrices(self) -> int:
+        return self.tile.runs // self._box_runs if self.is_stacked else 1
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,10 @@ class Ring:
             self.empty(stage).initialize(consumers)
         publish_barriers()
 
+    @property
+    def bytes(self) -> int:
+        return self.stages * self.stage_bytes
+
     def start(self, stage: Value) -> Value:
         return self.address + stage * self.stage_bytes
 

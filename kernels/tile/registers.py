@@ -106,10 +106,6 @@ class RegisterTile:
         )
         return total
 
-    def reduce(self, kernel: Kernel, combine: Callable[[Value, Value], Value]) -> Value:
-        """Of each whole row."""
-        return self.across_lanes(kernel, combine, self.reduce_in_lane(combine))
-
     def as_operand(self, unit: Instruction, dtype: DType, target: Target) -> RegisterOperand:
         """Rounded to `dtype`. No element changes lanes, as `unit` is a chained instruction."""
         rounded = (round_to(vector, dtype, target) for vector in self.vectors)

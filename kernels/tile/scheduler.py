@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ridgeline.ir import sizes
 from ridgeline.ir.dtypes import I1, I32
 from ridgeline.ir.sizes import Size, SizeLike, size
 from ridgeline.kernels.builder import Kernel, Value, Variable, constant, loop_while, minimum, select
@@ -54,7 +55,33 @@ def in_bands(
     if (down - band).high <= 0:
         column, row = coordinates(kernel, index, (across, down))
         return row, column
-    number, within = coordinates(kernel, index, (down.ceil_div(band), across * band))
-    first = number * kernel.size(band, I32)
-    height = minimum(kernel.size(down, I32) - first, kernel.size(band, I32))
+    most = kernel.size(band, I32)
+    per_band = most * kernel.size(across, I32)
+    first, within = index // per_band * most, index % per_band
+    height = minimum(kernel.size(down, I32) - first, most)
     return first + within % height, within // height
+
+
+def band_height(down: Size, across: Size, workers: int) -> Size:
+    """For `longest_first`: bands of equal height, which take the `workers` once to and fro.
+
+    A fixed order then balances as well as a shared counter would. Fewer than three such bands
+    balance better as one.
+    """
+    rounds = sizes.choose(sizes.less(4 * workers, down * across), 2, 4)
+    most = sizes.maximum(rounds * workers // sizes.maximum(across, 1), 1)
+    return sizes.maximum(down.ceil_div(sizes.maximum(down.ceil_div(most), 1)), 1)
+
+
+def longest_first(
+    kernel: Kernel, index: Value, down: Size, across: Size, band: Size
+) -> tuple[Value, Value]:
+    """`in_bands`, where a tile's work grows with its column.
+
+    The bands take their columns down and up in turn, so the work never jumps from one tile to the
+    next, and ends with the shortest.
+    """
+    row, rank = in_bands(kernel, index, down, across, band)
+    height = kernel.size(band, I32)
+    later_bands = kernel.size(down - 1, I32) // height - row // height
+    return row, select(later_bands % 2 == 0, kernel.size(across - 1, I32) - rank, rank)

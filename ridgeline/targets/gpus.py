@@ -22,6 +22,9 @@ Backend = Literal["cuda", "hip", "cpu", "other"]
 # On every GPU here. Kernels take it that each buffer starts on such a boundary.
 WIDEST_ACCESS_BYTES = 16
 
+# The registers of a compute unit and of a thread, and the system's shared bytes for a workgroup.
+_REGISTERS_AND_RESERVE = {"cuda": (65536, 256, 1024), "hip": (131072, 512, 0)}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -46,6 +49,14 @@ class Target:
     peak_tflops: Mapping[str, float] = field(hash=False)
     unsupported_reason: str | None = None
     default_for: str | None = field(default=None, compare=False)
+
+    def occupancy(self, threads: int, registers: int, shared_bytes: int) -> int:
+        """The workgroups that fit on a compute unit, where a thread has so many `registers`."""
+        per_unit, per_thread, reserved_bytes = _REGISTERS_AND_RESERVE[self.backend]
+        if registers > per_thread or shared_bytes > self.shared_bytes_per_workgroup:
+            return 0
+        by_memory = self.shared_bytes_per_unit // (shared_bytes + reserved_bytes)
+        return min(by_memory, per_unit // (threads * registers))
 
 
 # Source: PyTorch and listings, for the SXM card.

@@ -103,6 +103,14 @@ def default_launch(
     return _launch(problem, schedule, target, index_type(*problem.index_limits))
 
 
+def preparation_launches(copies: Sequence[ElementwiseProblem], target: Target) -> list[Launch]:
+    """Those that make another family's operands, which all its variants share."""
+    return [
+        replace(default_launch(copy, target), role=f"prepare{number}", shared_work=copy)
+        for number, copy in enumerate(copies)
+    ]
+
+
 def default_launch_us(problem: ElementwiseProblem, request: Request) -> float:
     return _predict_us(problem, default_schedule(problem, request.target), request)
 

@@ -1,35 +1,24 @@
-"""What the gemm families share: matching, the launches around the product, and variants.
-
-A gemm of dynamic size gets a few schedules, each for a range of sizes.
-"""
+"""What the gemm families share: matching, choosing, and the launches around the product."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
-from itertools import groupby
+from functools import lru_cache
 from typing import Generic, Protocol, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ridgeline.ir.bodies import Operand
 from ridgeline.ir.dispatch import Dispatch, LoopNest
-from ridgeline.ir.sizes import Size, less, size, total
-from ridgeline.kernels.families.elementwise.family import default_launch, default_launch_us
+from ridgeline.kernels.families.elementwise.family import default_launch_us, preparation_launches
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
 from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem, recognize
 from ridgeline.kernels.families.gemm.split_k import reduce_partials, split_k
+from ridgeline.kernels.families.variants import choose_variants
 from ridgeline.targets.gpus import Target
 
 _recognize_once = lru_cache(maxsize=8)(recognize)
 
 # Each variant is a kernel to compile and to load, so it has to earn its place.
 _MOST_VARIANTS = 8
-_TOLERATED_LOSS = 1.08
-# The power of a loss that counts, so that one bad size outweighs several fair ones.
-_WORST_CASE_WEIGHT = 16
-_SAMPLE_SIZES = sorted({*(2**i for i in range(3, 17)), *(3 * 2**i for i in range(6, 12))})
 
 
 class GemmSchedule(Protocol):
@@ -83,8 +72,15 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
 
     def choose(self, problem: GemmProblem, request: Request) -> list[Variant[Schedule]]:
         schedules = self.schedules(problem, request.target)
-        predict = partial(self._predict, problem, schedules, request)
-        return choose_variants(problem, request, schedules, predict)
+        expected, extents = Extents.expected(problem, request), problem.extents
+        measure = next((n for n in extents.values() if n.static is None), problem.m)
+        varied = [name for name, extent in extents.items() if extent == measure]
+
+        def times_us(value: int) -> list[float]:
+            at = replace(expected, **dict.fromkeys(varied, value))
+            return self._predict(problem, schedules, request, at)
+
+        return choose_variants(measure, schedules, times_us, _MOST_VARIANTS)
 
     def time_us(self, problem: GemmProblem, schedule: Schedule, request: Request) -> float:
         (product_us,) = self._predict(
@@ -102,10 +98,7 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         return self.specialized_us(*case, times_us)
 
     def launches(self, problem: GemmProblem, schedule: Schedule, target: Target) -> list[Launch]:
-        before = [
-            replace(default_launch(step, target), role=f"prepare{number}", shared_work=step)
-            for number, step in enumerate(problem.preparation)
-        ]
+        before = preparation_launches(problem.preparation, target)
         after = []
         if schedule.splits > 1:
             whole, problem = problem, split_k(problem, schedule.splits)
@@ -116,50 +109,3 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
 
 def _only_moves(nest: LoopNest) -> bool:
     return all(isinstance(nest.body.steps[result], Operand) for result in nest.body.results)
-
-
-def choose_variants(
-    problem: GemmProblem,
-    request: Request,
-    schedules: Sequence[Schedule],
-    times_us: Callable[[Extents], Sequence[float]],
-) -> list[Variant[Schedule]]:
-    """`times_us` predicts each of `schedules`. The choice at run time follows one dynamic size."""
-    expected, formulas = Extents.expected(problem, request), problem.extents
-    measure = next((formula for formula in formulas.values() if formula.static is None), None)
-    if measure is None:
-        return [Variant(schedules[int(np.argmin(times_us(expected)))])]
-
-    samples = sorted({min(max(sample, measure.low), measure.high) for sample in _SAMPLE_SIZES})
-    varied = [name for name, formula in formulas.items() if formula == measure]
-    times = np.array([times_us(replace(expected, **dict.fromkeys(varied, r))) for r in samples])
-    losses = times / times.min(axis=1, keepdims=True)
-    chosen = _cover(losses)
-
-    spans: dict[int, list[Size]] = {}
-    winners = [min(chosen, key=row.__getitem__) for row in losses]
-    below = size(0)
-    for winner, members in groupby(range(len(samples)), key=winners.__getitem__):
-        *_, last = members
-        within = less(measure, samples[last] + 1) if last + 1 < len(samples) else size(1)
-        spans.setdefault(winner, []).append(within - below)
-        below = within
-    return [Variant(schedules[winner], total(parts)) for winner, parts in spans.items()]
-
-
-def _cover(losses: NDArray[np.float64]) -> list[int]:
-    """Adds schedules until no size loses much. `losses` has a row for each size.
-
-    An early choice is a compromise that later ones make needless, so each is then chosen again.
-    """
-
-    def best_beside(others: Sequence[int]) -> int:
-        reached = losses[:, others].min(axis=1, initial=np.inf, keepdims=True)
-        return int((np.minimum(losses, reached) ** _WORST_CASE_WEIGHT).sum(axis=0).argmin())
-
-    chosen = [best_beside([])]
-    while len(chosen) < _MOST_VARIANTS and losses[:, chosen].min(axis=1).max() > _TOLERATED_LOSS:
-        chosen.append(best_beside(chosen))
-        for _ in range(2 * len(chosen)):
-            chosen = [*chosen[1:], best_beside(chosen[1:])]
-    return chosen

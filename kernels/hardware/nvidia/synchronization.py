@@ -1,6 +1,6 @@
 """Barriers, fences and exchanges between the warps of a workgroup and across a cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from iree.compiler import ir
@@ -111,6 +111,20 @@ def publish_barriers() -> None:
 def uniform_warp(kernel: Kernel) -> Value:
     """Its number. The shuffle tells ptxas that the lanes agree, so its branches are uniform."""
     return kernel.shuffle(kernel.thread() // WARP, "idx", 0)
+
+
+def warp_roles(warp: Value, count: int, first: int = 0) -> Iterator[int]:
+    """Runs its body once for each of `count` warps, with that warp's number.
+
+    A chain of tests for equality would become a jump table, which starts with a cache miss.
+    """
+    if count == 1:
+        yield first
+        return
+    with when(warp < first + count // 2) as is_early:
+        yield from warp_roles(warp, count // 2, first)
+    with is_early.otherwise():
+        yield from warp_roles(warp, count - count // 2, first + count // 2)
 
 
 def elect() -> Value:

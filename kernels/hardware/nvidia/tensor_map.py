@@ -23,6 +23,9 @@ from ridgeline.kernels.hardware.nvidia.synchronization import (
 MAP_BYTES = 128
 MOST_AXES = 5
 
+# The L2 policy that `createpolicy.fractional.L2::evict_first` gives.
+_EVICT_FIRST = 0x12F0 << 48
+
 _Field = nvvm.TensormapField
 _ELEMENTS = {1: "u8", 2: "u16", 4: "u32"}
 
@@ -79,7 +82,15 @@ class TensorMap:
         wait_for_earlier_kernels()
         self._publish(shared_copy)
 
-    def load(self, into: Value, at: Sequence[Value], done: MBarrier, multicast_to: int = 1) -> None:
+    def load(
+        self,
+        into: Value,
+        at: Sequence[Value],
+        done: MBarrier,
+        multicast_to: int = 1,
+        *,
+        evict_first: bool = False,
+    ) -> None:
         """Starts a load. With `multicast_to` workgroups, it lands and signals in each of them."""
         mask = constant(2**multicast_to - 1, I16).ir if multicast_to > 1 else None
         nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
@@ -89,6 +100,7 @@ class TensorMap:
             done.pointer,
             [],
             multicastMask=mask,
+            l2CacheHint=constant(_EVICT_FIRST, I64).ir if evict_first else None,
         )
 
     def store(self, source: Value, at: Sequence[Value]) -> None:

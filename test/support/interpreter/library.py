@@ -39,6 +39,6 @@ def _reciprocal(op):
     return lambda x: _flushed(1 / _flushed(x))
 
 
-@pure("nvvm.ex2")
+@pure("nvvm.ex2", "rocdl.exp2")
 def _power_of_two(op):
     return lambda x: _flushed(ELEMENTWISE["math.exp2"](x))

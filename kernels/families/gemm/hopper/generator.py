@@ -133,11 +133,11 @@ class HopperGemmKernel:
             return
         # For each operand, one warp builds the map while another works out the first tile.
         with when(self.warp >= 2) as is_builder:
-            for operand in _operand_of_warp(self.warp - 2):
+            for operand in sync.warp_roles(self.warp - 2, 2):
                 self.tma_loaders[operand].build_map(self.lane, self._shared_map(operand))
             self._sync_after_setup()
         with is_builder.otherwise():
-            for operand in _operand_of_warp(self.warp):
+            for operand in sync.warp_roles(self.warp, 2):
                 if operand and self.store.map:
                     self.store.build_map(self._shared_map(2))
                 self._load_by_tma(operand)
@@ -312,14 +312,3 @@ class HopperGemmKernel:
     def _reallocates_registers(self) -> bool:
         """Three warpgroups start with 168 registers a thread, which large tiles outgrow."""
         return self.schedule.consumers == 2
-
-
-def _operand_of_warp(warp: Value) -> Iterator[int]:
-    """Runs its body for A in warp 0 and for B in warp 1.
-
-    A longer chain of comparisons would become a jump table, which starts with a cache miss.
-    """
-    with when(warp == 0) as is_first:
-        yield 0
-    with is_first.otherwise():
-        yield 1

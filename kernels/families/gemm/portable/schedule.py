@@ -17,9 +17,6 @@ ACCUMULATOR_BYTES = 4
 
 # Addresses, counters and the epilogue's values, beside a thread's accumulators and operands.
 _OTHER_REGISTERS = 32
-_REGISTERS_PER_UNIT = {"cuda": 65536, "hip": 131072}
-_MOST_REGISTERS = {"cuda": 256, "hip": 512}
-_RESERVED_SHARED_BYTES = {"cuda": 1024, "hip": 0}
 
 # Rows, columns and bytes of K of a tile; its waves along each of those; and its stages.
 _MMA_SYNC = (
@@ -168,12 +165,7 @@ class KernelTraits:
     @cached_property
     def occupancy(self) -> int:
         """The workgroups that fit on one compute unit."""
-        target = self.target
-        shared_bytes = self.shared_bytes + _RESERVED_SHARED_BYTES[target.backend]
-        return min(
-            target.shared_bytes_per_unit // shared_bytes,
-            _REGISTERS_PER_UNIT[target.backend] // (self.threads * max(self.registers, 96)),
-        )
+        return self.target.occupancy(self.threads, max(self.registers, 96), self.shared_bytes)
 
     def why_illegal(self) -> str | None:
         """Why the schedule cannot run the problem."""
@@ -193,9 +185,7 @@ class KernelTraits:
             "the stages must fit in shared memory": (
                 self.shared_bytes <= target.shared_bytes_per_workgroup
             ),
-            "the accumulators and operands must fit in registers": (
-                self.registers <= _MOST_REGISTERS[target.backend] and self.occupancy >= 1
-            ),
+            "the accumulators and operands must fit in registers": self.occupancy >= 1,
             "only NVIDIA's matrix cores repack": unit.kind == "mma.sync" or not s.repack,
         }
         return next((rule for rule, holds in rules.items() if not holds), None)

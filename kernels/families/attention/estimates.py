@@ -1,0 +1,97 @@
+"""Attention's predicted time: rounds of tiles and their steps, or else the operands' traffic."""
+
+import math
+from dataclasses import dataclass
+
+from ridgeline.kernels.families.attention.footprints import Footprint, HopperFootprint
+from ridgeline.kernels.families.attention.schedule import Tiling, padded
+from ridgeline.kernels.families.family import Request
+
+
+@dataclass(frozen=True)
+class _Costs:
+    """In nanoseconds, but for the shares of the peak rates and of what a mask adds to a softmax."""
+
+    matrix_efficiency: float
+    memory_efficiency: float
+    softmax_per_step: float
+    softmax_per_key: float
+    crowding: float
+    mask: float
+    latency: float
+    per_tile: float
+    per_tile_column: float
+    start: float
+
+
+# Least-squares fits to timings of the schedules on an H100. Other GPUs scale them by their rates.
+_HOPPER = _Costs(0.87, 0.9, 150, 5.5, 0.18, 1.0, 700, 1200, 6, 2500)
+_PORTABLE = _Costs(0.42, 0.92, 150, 5.5, 0.18, 1.0, 900, 1200, 6, 1500)
+_MERGE_NS, _MERGE_NS_PER_KB = 1600, 0.6
+_SCAN_NS, _SCAN_NS_PER_POINT = 2500, 0.03
+# Of a mask tensor's blocks. The true share is known only at run time.
+_VISIBLE_SHARE = 0.75
+_SCHEDULERS = 4
+
+
+def estimate_us(footprint: Footprint, request: Request) -> float:
+    tiling, at = footprint.tiling, request.expected
+    p, s, units = tiling.problem, tiling.schedule, request.target.compute_units
+    costs = _HOPPER if isinstance(footprint, HopperFootprint) else _PORTABLE
+    splits, tiles = at(tiling.splits), max(at(tiling.tiles), 1)
+    blocks = _blocks_of_tiles(tiling, request)
+    share = _VISIBLE_SHARE if s.scans_mask else 1
+    mean, most = (math.ceil(n * share / splits) for n in (sum(blocks) / len(blocks), max(blocks)))
+    if splits == 1:
+        mean = max(sum(blocks) / len(blocks) * share, 1)
+
+    together = min(math.ceil(tiles / units), footprint.occupancy)
+    rounds = math.ceil(tiles / units) / together
+    step = _step_ns(footprint, costs, together)
+    between = costs.per_tile + costs.per_tile_column * p.width
+    busy = max(rounds * (mean * step + between), most * step + between)
+
+    keys = at(p.batches) * min(at(tiling.keys), max(at(tiling.blocks), 1) * s.tile_n) * share
+    rereads = 1 if at(p.queries) > s.tile_m else math.sqrt(p.group / tiling.pack)
+    rows = at(p.batches) * p.group * at(p.queries)
+    traffic = (keys * rereads + rows) * (p.depth + p.width) * p.dtype.bytes
+    memory = traffic / (request.target.bandwidth_gbps * costs.memory_efficiency)
+
+    time = costs.start + _slower(busy, memory)
+    if splits > 1:
+        time += _MERGE_NS + _MERGE_NS_PER_KB * splits * rows * p.width * 4 / 1024
+    if s.scans_mask:
+        time += _SCAN_NS + _SCAN_NS_PER_POINT * min(tiling.tile_queries, at(p.queries)) * at(p.keys)
+    return time / 1000
+
+
+def _step_ns(footprint: Footprint, costs: _Costs, workgroups: int) -> float:
+    """For so many on one compute unit. A wave's products and softmax follow one another."""
+    p, s, target = footprint.problem, footprint.schedule, footprint.target
+    flops_per_ns = target.peak_tflops["f16"] * 1000 * costs.matrix_efficiency / target.compute_units
+    flops = 2 * s.wave_rows * s.tile_n * (padded(p.depth) + padded(p.width))
+    products = flops * _SCHEDULERS / flops_per_ns
+    sharing = math.ceil(workgroups * s.waves / _SCHEDULERS)
+    softmax = costs.softmax_per_step + costs.softmax_per_key * s.tile_n * s.wave_rows / 16
+    if p.scores.mask is not None and not s.scans_mask:
+        softmax *= 1 + costs.mask
+    softmax *= 1 + costs.crowding * max(sharing - 2, 0)
+    return _slower(sharing * products, products + softmax, costs.latency / (s.stages - 1))
+
+
+def _blocks_of_tiles(tiling: Tiling, request: Request) -> list[int]:
+    """Those within the band, for a sample of one head's tiles."""
+    at, band, n = request.expected, tiling.problem.scores.band, tiling.schedule.tile_n
+    queries, keys, found = max(at(tiling.problem.queries), 1), at(tiling.keys), []
+    starts = range(0, queries, tiling.tile_queries)
+    for first in starts[:: -max(len(starts) // 32, 1)]:
+        after = min(first + tiling.tile_queries, queries)
+        begin = 0 if band.low is None else max(first + at(band.low), 0)
+        end = keys if band.high is None else min(after + at(band.high), keys)
+        found.append(max(math.ceil(end / n) - begin // n, 1))
+    return found
+
+
+def _slower(*times: float) -> float:
+    """No limit hides another completely."""
+    return float(sum(time**8 for time in times) ** (1 / 8))

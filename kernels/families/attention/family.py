@@ -1,0 +1,207 @@
+"""Attention as two families, for Hopper and for every GPU with matrix cores."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+
+from ridgeline.errors import Declined
+from ridgeline.ir.dispatch import Dispatch
+from ridgeline.ir.dtypes import I8
+from ridgeline.ir.sizes import size
+from ridgeline.kernels.builder.kernel import flat_grid
+from ridgeline.kernels.families.attention import matching
+from ridgeline.kernels.families.attention.block_lists import BlockLists
+from ridgeline.kernels.families.attention.estimates import estimate_us
+from ridgeline.kernels.families.attention.footprints import (
+    Footprint,
+    HopperFootprint,
+    PortableFootprint,
+)
+from ridgeline.kernels.families.attention.hopper import (
+    MAPS_PER_WORKGROUP,
+    HopperAttentionKernel,
+    workgroups,
+)
+from ridgeline.kernels.families.attention.portable import PortableAttentionKernel
+from ridgeline.kernels.families.attention.problem import AttentionProblem
+from ridgeline.kernels.families.attention.results import Partials
+from ridgeline.kernels.families.attention.schedule import (
+    MAPS,
+    REPACKED_K,
+    REPACKED_Q,
+    REPACKED_V,
+    AttentionSchedule,
+    Tiling,
+)
+from ridgeline.kernels.families.attention.tiles import host_sizes
+from ridgeline.kernels.families.elementwise.family import default_launch_us, preparation_launches
+from ridgeline.kernels.families.family import Family, Launch, Request, Variant, scratch_buffer
+from ridgeline.kernels.families.repacking import repacked, repacking_launches
+from ridgeline.kernels.families.variants import choose_variants
+from ridgeline.kernels.hardware.matrix_cores import chained_instruction
+from ridgeline.kernels.hardware.nvidia.tensor_map import MOST_AXES, maps_bytes
+from ridgeline.kernels.tile.matrices import Matrix, Source
+from ridgeline.targets.gpus import Target
+
+_recognize_once = lru_cache(maxsize=8)(matching.recognize)
+
+# These kernels are long, so each variant costs seconds of compile time.
+_MOST_VARIANTS = 3
+_SPLIT_ROUNDS = (0, 1, 2, 4)
+_FEW_KEYS = 256
+
+
+class Attention(Family[AttentionProblem, AttentionSchedule]):
+    schedule_type = AttentionSchedule
+    forms = matching.FORMS
+    footprint: type[Footprint]
+
+    @abstractmethod
+    def accepts(self, problem: AttentionProblem, target: Target) -> bool:
+        """False for another family's target. May raise `Declined` to give the reason."""
+
+    @abstractmethod
+    def kernel(
+        self, problem: AttentionProblem, schedule: AttentionSchedule, target: Target
+    ) -> list[Launch]:
+        """Its own launch comes last. It lists only the buffers that are particular to it."""
+
+    def match(self, dispatch: Dispatch, request: Request) -> AttentionProblem | None:
+        problem = _recognize_once(dispatch)
+        return problem if problem and self.accepts(problem, request.target) else None
+
+    def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
+        return matching.merges(producer, consumer)
+
+    def schedules(self, problem: AttentionProblem, target: Target) -> list[AttentionSchedule]:
+        flags, found = (False, True), []
+        for shape, packs, scans, rounds in product(
+            self.footprint.shapes(), flags, flags, _SPLIT_ROUNDS
+        ):
+            schedule = replace(shape, packs_group=packs, scans_mask=scans, split_rounds=rounds)
+            footprint = self.footprint(problem, schedule, target)
+            if not footprint.why_illegal() and (not rounds or footprint.tiling.splits != 1):
+                found.append(schedule)
+        return found
+
+    def choose(
+        self, problem: AttentionProblem, request: Request
+    ) -> list[Variant[AttentionSchedule]]:
+        # A scan is paid for once by all the layers, and spares each what its mask hides.
+        scans = problem.scores.mask is not None and problem.keys.high > _FEW_KEYS
+        schedules = [s for s in self.schedules(problem, request.target) if s.scans_mask == scans]
+        footprints = [self.footprint(problem, each, request.target) for each in schedules]
+
+        def times_us(at: Request) -> list[float]:
+            return [estimate_us(footprint, at) for footprint in footprints]
+
+        extents = problem.queries, problem.keys, problem.batches
+        dynamic = (symbol for extent in extents for symbol in sorted(extent.symbols, key=str))
+        if (symbol := next(dynamic, None)) is None:
+            return [Variant(schedules[int(np.argmin(times_us(request)))])]
+        return choose_variants(
+            size(symbol), schedules, lambda n: times_us(request.assuming(symbol, n)), _MOST_VARIANTS
+        )
+
+    def time_us(
+        self, problem: AttentionProblem, schedule: AttentionSchedule, request: Request
+    ) -> float:
+        own_us = estimate_us(self.footprint(problem, schedule, request.target), request)
+        return own_us + sum(default_launch_us(step, request) for step in problem.preparation)
+
+    def launches(
+        self, problem: AttentionProblem, schedule: AttentionSchedule, target: Target
+    ) -> list[Launch]:
+        footprint = self.footprint(problem, schedule, target)
+        if rule := footprint.why_illegal():
+            raise Declined(f"its schedule breaks a rule: {rule}")
+        tiling, (*before, own) = footprint.tiling, self.kernel(problem, schedule, target)
+        reads = (*own.reads, *problem.scores.expression.read_buffers)
+        writes, after = own.writes, []
+        if schedule.scans_mask:
+            lists = BlockLists(tiling)
+            before, reads = [*before, lists.launch(target)], (*reads, lists.buffer)
+        if tiling.splits.low <= 1:
+            reads += problem.epilogue.read_buffers
+            writes += problem.epilogue.written_buffers
+        if tiling.splits != 1:
+            partials = Partials(tiling)
+            writes, after = writes + partials.buffers, [partials.merge_launch()]
+        own = replace(own, reads=reads, writes=writes, host_sizes=host_sizes(tiling))
+        return [*preparation_launches(problem.preparation, target), *before, own, *after]
+
+
+class HopperAttention(Attention):
+    name = "hopper_attention"
+    footprint = HopperFootprint
+
+    def accepts(self, problem: AttentionProblem, target: Target) -> bool:
+        # A tensor map of Q has the group, the query and the depth beside the batch.
+        return target.arch == "sm_90a" and len(problem.batch) + 3 <= MOST_AXES
+
+    def kernel(
+        self, problem: AttentionProblem, schedule: AttentionSchedule, target: Target
+    ) -> list[Launch]:
+        footprint = HopperFootprint(problem, schedule, target)
+        tiling = footprint.tiling
+        sources = {"q": _queries(tiling), **_keys_and_values(tiling, must_be_k_major=False)}
+        maps = scratch_buffer(MAPS, I8, maps_bytes(tiling.workers, MAPS_PER_WORKGROUP))
+        own = Launch(
+            lambda kernel: HopperAttentionKernel(
+                kernel, footprint, [*sources.values()], maps
+            ).emit(),
+            reads=tuple(buffer for source in sources.values() for buffer in source.buffers),
+            writes=(maps,),
+            threads=footprint.threads,
+            grid=(workgroups(tiling),),
+            occupancy=footprint.occupancy,
+            waits_itself=True,
+        )
+        return [*repacking_launches(sources, target), own]
+
+
+class MatrixCoreAttention(Attention):
+    name = "matrix_core_attention"
+    footprint = PortableFootprint
+
+    def accepts(self, problem: AttentionProblem, target: Target) -> bool:
+        if chained_instruction(target.arch, problem.dtype) is None:
+            raise Declined(f"there is no attention kernel for {problem.dtype} on {target.arch}")
+        return True
+
+    def kernel(
+        self, problem: AttentionProblem, schedule: AttentionSchedule, target: Target
+    ) -> list[Launch]:
+        footprint = PortableFootprint(problem, schedule, target)
+        sources = _keys_and_values(footprint.tiling, must_be_k_major=not footprint.has_ldmatrix)
+        own = Launch(
+            lambda kernel: PortableAttentionKernel(kernel, footprint, [*sources.values()]).emit(),
+            reads=(problem.q.buffer, *(b for source in sources.values() for b in source.buffers)),
+            writes=(),
+            threads=footprint.threads,
+            grid=flat_grid(footprint.tiling.tiles, target),
+            occupancy=footprint.occupancy,
+        )
+        return [*repacking_launches(sources, target), own]
+
+
+HOPPER_ATTENTION, MATRIX_CORE_ATTENTION = HopperAttention(), MatrixCoreAttention()
+
+
+def _queries(tiling: Tiling) -> Source:
+    """A packed tile is a stack with a matrix for each query, whose rows are the group's heads."""
+    p, layout = tiling.problem, tiling.by_rows(tiling.problem.q.layout)
+    shape = (*tiling.batch, *tiling.rows, size(p.depth))
+    return repacked(Matrix(p.q.buffer, layout), shape, REPACKED_Q, must_be_k_major=True)
+
+
+def _keys_and_values(tiling: Tiling, *, must_be_k_major: bool) -> dict[str, Source]:
+    p = tiling.problem
+    k_shape, v_shape = (tiling.keys, size(p.depth)), (size(p.width), tiling.keys)
+    return {
+        "k": repacked(p.k, (*p.batch, *k_shape), REPACKED_K, must_be_k_major=must_be_k_major),
+        "v": repacked(p.v, (*p.batch, *v_shape), REPACKED_V, must_be_k_major=False),
+    }
