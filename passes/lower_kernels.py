@@ -20,6 +20,7 @@ from ridgeline.passes.analysis import Site, read_sites
 from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
 from ridgeline.passes.analysis.calls import entry_points, find_exports
 from ridgeline.passes.analysis.handles import children
+from ridgeline.passes.fusion.attention import gather_attention
 from ridgeline.passes.fusion.groups import Group, form_groups
 from ridgeline.passes.lowering.flow_executables import expand_call
 from ridgeline.passes.lowering.iree_fixes import (
@@ -118,8 +119,11 @@ def _groups(
         is_decided = owner(producer.leader) == owner(consumer.leader)
         return producer.followed_by(consumer) if is_decided else None
 
-    ours = (site for site in sites if decisions[site.id].kernel != IREE_KERNEL)
-    for group in form_groups(ours, join):
+    def is_one(group: Group) -> bool:
+        return len(set(map(owner, group.sites))) == 1
+
+    ours = [site for site in sites if decisions[site.id].kernel != IREE_KERNEL]
+    for group in form_groups(ours, join, gather_attention(ours, is_one)):
         site = group.principal
         if owner(site) != site.id:
             raise _unfit(site, f"it cannot be merged into site {owner(site)}")

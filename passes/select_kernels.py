@@ -17,6 +17,7 @@ from ridgeline.dialects.kernel import Decision, StoredVariant
 from ridgeline.errors import Declined
 from ridgeline.formats.picks import settings_of
 from ridgeline.formats.report import NOTHING
+from ridgeline.ir.attention import has_attention_op
 from ridgeline.ir.sizes import Size, total
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.registry import FAMILIES
@@ -24,6 +25,7 @@ from ridgeline.passes import estimate_costs
 from ridgeline.passes.analysis import Site, read_sites
 from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
 from ridgeline.passes.costing.traffic import count_bytes
+from ridgeline.passes.fusion.attention import gather_attention
 from ridgeline.passes.fusion.groups import Group, form_groups
 from ridgeline.passes.lowering.placement import packs_loosely
 from ridgeline.passes.options import Options
@@ -86,7 +88,8 @@ class Selection:
         self._last_resorts: dict[Hashable, Candidate | None] = {}
 
     def outcomes(self) -> Iterator[tuple[Group, Candidate | str]]:
-        return ((group, self._outcome(group)) for group in form_groups(self._sites, self._join))
+        groups = form_groups(self._sites, self._join, gather_attention(self._sites, self._grade))
+        return ((group, self._outcome(group)) for group in groups)
 
     def request(self, group: Group) -> Request:
         options = self._options
@@ -104,6 +107,13 @@ class Selection:
             return joined
         is_gain = self._time_us(joined) < self._time_us(producer) + self._time_us(consumer)
         return joined if is_gain else None
+
+    def _grade(self, group: Group) -> int:
+        """Attention is fused wherever it can be. Failing that, IREE's op is cut into parts."""
+        if isinstance(self._outcome(group, is_final=False), Candidate):
+            return 2
+        is_one_op = any(has_attention_op(site.dispatch) for site in group.sites)
+        return int(is_one_op and isinstance(self._outcome(group), Candidate))
 
     def _time_us(self, group: Group) -> float:
         """A last resort would only take merged sites apart again."""

@@ -169,7 +169,8 @@ class Fuser:
 
     def locate(self, view: View, indices: Indices) -> Layout:
         steps = zip(indices, view.strides, view.shape, strict=True)
-        return self._linear(view.offset + total(i * stride for i, stride, n in steps if n != 1))
+        element = view.offset + total(i * stride for i, stride, n in steps if n != 1)
+        return Layout.of(element, self._rank)
 
     def finish(self) -> Expression:
         expression = Expression(tuple(self._steps), tuple(self._writes))
@@ -198,7 +199,7 @@ class Fuser:
                 access = (*nest.inputs, *nest.inits)[position]
                 return self.element(access.tensor, indices_in(access, loops))
             case bodies.LoopIndex(loop=loop):
-                return self.add(Position(INDEX, self._linear(loops[loop])))
+                return self.add(Position(INDEX, Layout.of(loops[loop], self._rank)))
             case bodies.Extract(tensor_id=tensor_id, operands=operands):
                 if (view := view_of(self._dispatch, tensor_id)) is None:
                     raise Declined("it gathers from a tensor that it also computes")
@@ -206,14 +207,6 @@ class Fuser:
             case bodies.Apply(operands=operands):
                 return self.add(replace(step, operands=tuple(placed[o] for o in operands)))
         return self.add(step)
-
-    def _linear(self, formula: Size) -> Layout:
-        origin = {loop_symbol(axis): 0 for axis in range(self._rank)}
-        offset = formula.substitute(origin)
-        strides = tuple(formula.substitute({**origin, axis: 1}) - offset for axis in origin)
-        if formula != offset + total(s * axis for s, axis in zip(strides, origin, strict=True)):
-            raise Declined("an indexing map is not linear in its loops")
-        return Layout(offset, strides)
 
 
 def view_of(dispatch: Dispatch, tensor_id: int) -> View | None:

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ridgeline.errors import Declined
-from ridgeline.ir.bodies import Apply, Literal, ScalarArgument, SizeValue
+from ridgeline.ir.bodies import Apply, Literal, ScalarArgument, SizeValue, needed_for
 from ridgeline.ir.dispatch import Buffer, Shape, View
 from ridgeline.ir.dtypes import BF16, F16, F32, F64, I1, I8, I16, I32, I64, INDEX, DType
 from ridgeline.ir.dtypes import dtype as dtype_named
+from ridgeline.ir.indexing import linear, linear_parts
 from ridgeline.ir.sizes import Size, size
 
 _FP8 = map(dtype_named, ("f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ"))
@@ -48,6 +49,17 @@ class Layout:
 
     offset: Size
     strides: Shape
+
+    @staticmethod
+    def of(formula: Size, rank: int) -> "Layout":
+        """From a formula of the loop symbols that stand for the axes."""
+        if (parts := linear_parts(formula, rank)) is None:
+            raise Declined("an indexing map is not linear in its loops")
+        return Layout(*parts)
+
+    @property
+    def formula(self) -> Size:
+        return linear(self.offset, self.strides)
 
     def regroup(self, groups: Sequence[Sequence[int]]) -> "Layout":
         """The same function where each group of axes, outermost first, has become one axis."""
@@ -146,6 +158,9 @@ class Expression:
         gathered = (step.view.buffer for step in self.steps if isinstance(step, Gather))
         buffers = dict.fromkeys((*(read.buffer for read in self.reads), *gathered))
         return tuple(buffer for buffer in buffers if buffer not in self.written_buffers)
+
+    def needed_for(self, *steps: int) -> list[int]:
+        return needed_for(self.steps, steps)
 
     def with_layouts(self, change: Callable[[Layout], Layout]) -> "Expression":
         """The same computation over another iteration space."""

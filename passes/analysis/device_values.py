@@ -92,16 +92,19 @@ class DeviceValues:
         return tuple(self.unknown_size() if dim < 0 else size(dim) for dim in tensor_type.shape)
 
     def body(self, block: ir.Block, operands: Sequence[ir.Value] | None = None) -> Body:
-        def known(value: ir.Value) -> Step | None:
-            if not isinstance(value.type, ir.IndexType):
-                return self.scalars.get(value)
-            formula = self._formula(value)
-            if formula.static is not None:
-                return bodies.Literal(INDEX, formula.static)
-            is_host = formula.symbols.isdisjoint(self._device_symbols)
-            return SizeValue(INDEX, self.size(value)) if is_host else None
+        return BodyReader(self.tensors, self._known).read_block(block, operands)
 
-        return BodyReader(self.tensors, known).read_block(block, operands)
+    def number(self, value: ir.Value) -> Body:
+        return BodyReader(self.tensors, self._known).read_value(value)
+
+    def _known(self, value: ir.Value) -> Step | None:
+        if not isinstance(value.type, ir.IndexType):
+            return self.scalars.get(value)
+        formula = self._formula(value)
+        if formula.static is not None:
+            return bodies.Literal(INDEX, formula.static)
+        is_host = formula.symbols.isdisjoint(self._device_symbols)
+        return SizeValue(INDEX, self.size(value)) if is_host else None
 
     def _formula(self, value: ir.Value) -> Size:
         if value not in self._sizes:

@@ -6,6 +6,7 @@ from functools import cache
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
+from ridgeline.ir.attention import ATTENTION
 from ridgeline.ir.bodies import Body
 from ridgeline.ir.dispatch import (
     Access,
@@ -212,6 +213,12 @@ class _FunctionReader:
         fill = LoopNest("linalg.fill", result.shape, frozenset(), (), (init,), (result,), body)
         self._ops += [Empty(empty), fill]
 
+    def _without_axes(self, number: ir.Value) -> Tensor:
+        """Attention's scale, as a tensor."""
+        tensor = self._values.new_tensor(scalar_type(number), ())
+        self._fill(tensor, self._values.number(number))
+        return tensor
+
     def _softmax(self, op: ir.Operation) -> None:
         value, _overwritten = op.operands
         source = self._tensor(value)
@@ -230,10 +237,11 @@ class _FunctionReader:
 
     def _loop_nest(self, op: ir.Operation) -> bool:
         affine_maps = linalg.get_indexing_maps(op)
-        if affine_maps is None or (maps := _tensor_maps(op, affine_maps)) is None:
-            return False
         operands = list(op.operands)
-        tensors = [self._tensor(operand) for operand in operands if is_tensor(operand)]
+        taken = list(filter(is_tensor, operands))
+        if affine_maps is None or (maps := _maps_of(taken, op, affine_maps)) is None:
+            return False
+        tensors = list(map(self._tensor, taken))
         accesses = tuple(map(Access, tensors, maps))
         inputs, inits = accesses[: -len(op.results)], accesses[-len(op.results) :]
         extents = _extents(accesses, affine_maps[0].value.n_dims)
@@ -263,7 +271,8 @@ class _FunctionReader:
     def _opaque(self, op: ir.Operation, shapes: Sequence[Shape]) -> None:
         nested = descendants(op)
         captured = [v for inner in nested for v in inner.operands if v in self._values.tensors]
-        operands = [self._tensor(value) for value in filter(is_tensor, op.operands)]
+        taken = [value for value in op.operands if is_tensor(value) or op.name == ATTENTION]
+        operands = [self._tensor(v) if is_tensor(v) else self._without_axes(v) for v in taken]
         operands += [self._tensor(value) for value in dict.fromkeys(captured)]
         for view in self._nested_views(nested, _LOAD, binding=0):
             operands.append(self._values.new_tensor(view.dtype, view.shape))
@@ -277,11 +286,11 @@ class _FunctionReader:
         body = self._values.body(op.regions[0].blocks[0]) if has_body else None
         maps = None
         if "indexing_maps" in op.attributes:
-            maps = _tensor_maps(op, op.attributes["indexing_maps"])
+            maps = _maps_of(taken, op, op.attributes["indexing_maps"])
         results = list(map(self._values.define, filter(is_tensor, op.results), shapes))
         results += [store.value for store in stores]
         attributes = _plain_attributes(op)
-        numbers = [value for value in op.operands if not is_tensor(value)]
+        numbers = [value for value in op.operands if value not in taken]
         sizes = tuple(self._values.size(n) for n in numbers if scalar_type(n) == INDEX)
         held = {*attributes, *(["indexing_maps"] if maps else [])}
         unread = (
@@ -330,8 +339,10 @@ def _groups(reshape: ir.Operation) -> list[list[int]]:
     return [[axis.value for axis in group] for group in reshape.attributes["reassociation"]]
 
 
-def _tensor_maps(op: ir.Operation, affine_maps: ir.ArrayAttr) -> tuple[Shape, ...] | None:
-    """The indexing maps of the op's tensor operands."""
+def _maps_of(
+    operands: Sequence[ir.Value], op: ir.Operation, affine_maps: ir.ArrayAttr
+) -> tuple[Shape, ...] | None:
+    """The indexing maps of some of the op's operands."""
     maps = []
     for operand, attribute in zip(op.operands, affine_maps, strict=False):
         affine_map = attribute.value
@@ -340,7 +351,7 @@ def _tensor_maps(op: ir.Operation, affine_maps: ir.ArrayAttr) -> tuple[Shape, ..
         )
         if indices is None:
             return None
-        if is_tensor(operand):
+        if operand in operands:
             maps.append(indices)
     return tuple(maps)
 

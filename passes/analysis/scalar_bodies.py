@@ -68,6 +68,10 @@ class BodyReader:
         results = tuple(map(self._position, terminator.operands))
         return Body(tuple(self._steps), results)
 
+    def read_value(self, value: ir.Value) -> Body:
+        position = self._position(value)
+        return Body(tuple(self._steps), (position,))
+
     def _position(self, value: ir.Value) -> int:
         if value not in self._positions:
             source = self._arguments.get(value) or self._known(value)

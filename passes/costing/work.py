@@ -264,7 +264,7 @@ def _attention(op: Opaque, word: str) -> Work | None:
         return product(extents[loop] for loop in loops)
 
     contractions = 2 * (count(query | key) + count(score_loops | value))
-    masks = len(op.operands) - len(op.results) - 3
+    masks = len(op.operands) - len(op.results) - 4
     # The scale multiplies each score, and a mask is added to it.
     per_score = 1 + masks + len(arithmetic(op.body)) + _SOFTMAX_FLOPS
     return Work(

@@ -1,18 +1,19 @@
 """Groups: the dispatch sites that one decision covers, read as one dispatch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from iree.compiler import ir
 
+from ridgeline.ir.attention import spell_out
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.merging import argument_count, merge
 from ridgeline.ir.sizes import Symbol
 from ridgeline.passes.analysis import Site
 from ridgeline.passes.analysis.aliasing import is_overwritten_before, overlapped
 
-_RESHAPE = "flow.tensor.reshape"
+RESHAPE = "flow.tensor.reshape"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Group:
 
     @staticmethod
     def of(site: Site) -> "Group":
-        return Group((site,), site.dispatch, site.operands, site.results, site.symbols)
+        return Group((site,), spell_out(site.dispatch), site.operands, site.results, site.symbols)
 
     @property
     def leader(self) -> Site:
@@ -51,7 +52,7 @@ class Group:
         reshape = self._reshape()
         return self._only_user_of(self.results.values() if reshape is None else reshape.results)
 
-    def followed_by(self, consumer: "Group") -> "Group | None":
+    def followed_by(self, consumer: "Group", *, reindexes: bool = False) -> "Group | None":
         """This group and its only user's as one, if their dispatches can be merged."""
         # Merging puts this group's reads off until the consumer runs.
         read = (self.operands[b.id] for b in self.dispatch.buffers if b.access == "readonly")
@@ -66,7 +67,7 @@ class Group:
             held[reshape.result] = held[reshape.operands[0]]
             absorbed.append(reshape)
         same = {at: held[value] for at, value in consumer.operands.items() if value in held}
-        dispatch = merge(self.dispatch, consumer.dispatch, same)
+        dispatch = merge(self.dispatch, consumer.dispatch, same, reindexes=reindexes)
         if dispatch is None:
             return None
         shift = argument_count(self.dispatch)
@@ -83,7 +84,7 @@ class Group:
 
     def _reshape(self) -> ir.Operation | None:
         user = self._only_user_of(self.results.values())
-        return user if user is not None and user.name == _RESHAPE else None
+        return user if user is not None and user.name == RESHAPE else None
 
     def _only_user_of(self, values: Iterable[ir.Value]) -> ir.Operation | None:
         users = {use.owner.operation for value in values for use in value.uses}
@@ -91,11 +92,17 @@ class Group:
         return user if user is not None and user.block == self.leader.op.block else None
 
 
-def form_groups(sites: Iterable[Site], join: Callable[[Group, Group], Group | None]) -> list[Group]:
-    """In the order of their leaders. `join` is offered each group with its only user's."""
-    groups: dict[Site, Group] = {}
+def form_groups(
+    sites: Iterable[Site], join: Callable[[Group, Group], Group | None], formed: Sequence[Group]
+) -> list[Group]:
+    """In the order of their leaders. `join` is offered each group with its only user's.
+
+    The groups that are `formed` already stay as they are.
+    """
+    groups = {group.leader: group for group in formed}
+    taken = {site for group in formed for site in group.sites}
     feeding: dict[ir.Operation | None, list[Group]] = defaultdict(list)
-    for site in sites:
+    for site in (site for site in sites if site not in taken):
         group = Group.of(site)
         # A part of a concatenation takes in its own producer before it joins the other parts.
         for producer in sorted(feeding.pop(site.op, ()), key=group.updates):
@@ -104,4 +111,4 @@ def form_groups(sites: Iterable[Site], join: Callable[[Group, Group], Group | No
                 group = joined
         groups[site] = group
         feeding[group.only_user()].append(group)
-    return list(groups.values())
+    return sorted(groups.values(), key=lambda group: group.leader.id)

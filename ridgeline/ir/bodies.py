@@ -3,6 +3,7 @@
 A step refers to earlier steps by their position in the list.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -91,9 +92,13 @@ class Body:
     results: tuple[int, ...]
 
     def needed_for(self, step: int) -> list[int]:
-        """`step` and all that it is computed from, in order."""
-        needed = {step}
-        for position in range(step, -1, -1):
-            if position in needed:
-                needed.update(getattr(self.steps[position], "operands", ()))
-        return sorted(needed)
+        return needed_for(self.steps, [step])
+
+
+def needed_for(steps: Sequence[object], wanted: Iterable[int]) -> list[int]:
+    """The `wanted` steps and all that they are computed from, in order."""
+    needed = set(wanted)
+    for position in range(max(needed), -1, -1):
+        if position in needed:
+            needed.update(getattr(steps[position], "operands", ()))
+    return sorted(needed)

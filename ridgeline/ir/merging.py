@@ -2,22 +2,29 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import count
 from typing import Any
 
-from ridgeline.ir.bodies import Extract, ScalarArgument
+from ridgeline.ir.bodies import Body, Extract, Operand, ScalarArgument
 from ridgeline.ir.dispatch import (
+    Access,
     Buffer,
     Dispatch,
+    Empty,
     Load,
+    LoopNest,
     Op,
+    Shape,
     Tensor,
     View,
+    loop_symbol,
     results_of,
     row_major_strides,
 )
 from ridgeline.ir.dtypes import DType
+from ridgeline.ir.indexing import Domain, linear
 from ridgeline.ir.reshaping import common_factorings, split_axes
-from ridgeline.ir.sizes import Size, total
+from ridgeline.ir.sizes import Size, size, total
 
 
 def argument_count(dispatch: Dispatch) -> int:
@@ -26,19 +33,24 @@ def argument_count(dispatch: Dispatch) -> int:
     return max(positions, default=-1) + 1
 
 
-def merge(producer: Dispatch, consumer: Dispatch, same: Mapping[int, int]) -> Dispatch | None:
+def merge(
+    producer: Dispatch, consumer: Dispatch, same: Mapping[int, int], *, reindexes: bool = False
+) -> Dispatch | None:
     """One dispatch that does the work of both.
 
     `same` maps a consumer's buffer to the producer's buffer that holds the same tensor, perhaps
     reshaped. The answer is None unless every result is stored whole and loaded whole, or the
     consumer fills in other parts of the only result. A copy that the consumer updates throughout
     is not made: the consumer reads its source, and writes its buffer afresh.
+
+    If it `reindexes`, it also splits loops whose indices are used as numbers, and the consumer may
+    load windows of a result.
     """
     updated = {b.id for b in consumer.buffers if b.id in same and b.access == "readwrite"}
     rewritten = {store.view.buffer.id for store in consumer.stores if store.view.is_dense}
     if updated and not (producer.is_copy and updated <= rewritten):
         return _side_by_side(producer, consumer, same)
-    if not producer.stores or (alike := _alike(producer, consumer, same)) is None:
+    if not producer.stores or (alike := _alike(producer, consumer, same, reindexes)) is None:
         return None
     producer, consumer = alike
     buffers = {buffer.id: buffer for buffer in producer.buffers}
@@ -135,19 +147,46 @@ def _in_sequence(
 
 
 def _alike(
-    producer: Dispatch, consumer: Dispatch, same: Mapping[int, int]
+    producer: Dispatch, consumer: Dispatch, same: Mapping[int, int], reindexes: bool
 ) -> tuple[Dispatch, Dispatch] | None:
     """Both, with their loops split until the first result is loaded in the shape it is stored."""
     store = producer.stores[0]
     loads = (op for op in consumer.ops if isinstance(op, Load))
     load = next((op for op in loads if same.get(op.view.buffer.id) == store.view.buffer.id), None)
+    if load is not None and reindexes and not load.view.is_dense:
+        windowed = _through_windows(consumer, load.view.buffer, store.view.shape)
+        return (producer, windowed) if windowed else None
     if load is None or load.view.shape == store.view.shape:
         return producer, consumer
     if (factorings := common_factorings(store.view.shape, load.view.shape)) is None:
         return None
-    first = split_axes(producer, store.value, factorings[0])
-    second = split_axes(consumer, load.result, factorings[1])
+    first = split_axes(producer, store.value, factorings[0], reindexes=reindexes)
+    second = split_axes(consumer, load.result, factorings[1], reindexes=reindexes)
     return (first, second) if first and second else None
+
+
+def _through_windows(dispatch: Dispatch, buffer: Buffer, shape: Shape) -> Dispatch | None:
+    """The same work, loading all of `buffer` as `shape` and then copying out what it needs."""
+    ids = count(max(t.id for op in dispatch.ops for t in results_of(op)) + 1)
+    whole = Tensor(next(ids), buffer.dtype, shape)
+    ops: list[Op] = [Load(whole, View(buffer, size(0), shape, row_major_strides(shape)))]
+    for op in dispatch.ops:
+        if not isinstance(op, Load) or op.view.buffer != buffer:
+            ops.append(op)
+            continue
+        domain = Domain(op.view.shape)
+        if (indices := domain.indices(linear(op.view.offset, op.view.strides), shape)) is None:
+            return None
+        # A loop that is an index is taken to span its axis.
+        for loop, extent in zip(Access(whole, indices).loops, shape, strict=True):
+            if loop is not None and op.view.shape[loop] != extent:
+                return None
+        empty = replace(op.result, id=next(ids))
+        init = Access(empty, tuple(size(loop_symbol(loop)) for loop in range(len(empty.shape))))
+        body = Body((Operand(buffer.dtype, 0),), (0,))
+        parts = (Access(whole, indices),), (init,), (op.result,), body
+        ops += [Empty(empty), LoopNest("linalg.generic", empty.shape, frozenset(), *parts)]
+    return replace(dispatch, ops=tuple(ops))
 
 
 @dataclass(frozen=True)

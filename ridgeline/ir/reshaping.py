@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import TypeAlias
 
-from ridgeline.ir.bodies import Extract, LoopIndex
+from ridgeline.ir.bodies import Apply, Body, Extract, Literal, LoopIndex, SizeValue, Step
 from ridgeline.ir.dispatch import (
     Access,
     Dispatch,
@@ -26,6 +26,7 @@ from ridgeline.ir.dispatch import (
     loop_symbol,
     row_major_strides,
 )
+from ridgeline.ir.dtypes import INDEX
 from ridgeline.ir.sizes import Size, size
 
 # The extents that each axis becomes. An axis of extent 1 becomes none.
@@ -53,16 +54,22 @@ def common_factorings(left: Shape, right: Shape) -> tuple[Factoring, Factoring] 
     return None if any(rests) else (tuple(factors[0]), tuple(factors[1]))
 
 
-def split_axes(dispatch: Dispatch, tensor: Tensor, factoring: Factoring) -> Dispatch | None:
+def split_axes(
+    dispatch: Dispatch, tensor: Tensor, factoring: Factoring, *, reindexes: bool = False
+) -> Dispatch | None:
     """The same work, with `tensor` split so, and with it each axis and loop that walks in step.
 
-    None if that would reach an axis whose index is used as a number, or split one in two ways.
+    None if that would split an axis in two ways, or reach one whose index is used as a number.
+    If it `reindexes`, a body works such a number out from the new loops.
     """
     neighbours: dict[_Axis | None, list[_Axis | None]] = defaultdict(list)
     for position, op in enumerate(dispatch.ops):
         for one, other in _ties(dispatch, position, op):
             neighbours[one].append(other)
             neighbours[other].append(one)
+        if isinstance(op, LoopNest) and not reindexes:
+            for step in (step for step in op.body.steps if isinstance(step, LoopIndex)):
+                neighbours[LoopNest, position, step.loop].append(None)
     factors: dict[_Axis, Shape] = {}
     for own, wanted in zip(_axes_of(tensor), factoring, strict=True):
         reached: list[_Axis | None] = [own]
@@ -104,7 +111,6 @@ def _ties(dispatch: Dispatch, position: int, op: Op) -> Iterator[tuple[_Axis, _A
                     yield axis, loops[loop]
                 else:
                     fixed += [axis, *(at for at in loops if loop_symbol(at[2]) in index.symbols)]
-        fixed += [loops[step.loop] for step in op.body.steps if isinstance(step, LoopIndex)]
     for step in op.body.steps if isinstance(op, LoopNest | Opaque) and op.body else ():
         if isinstance(step, Extract):
             fixed += _axes_of(dispatch.tensor(step.tensor_id))
@@ -150,10 +156,6 @@ class _Splitter:
             )
             return Access(self._tensor(old.tensor), _joined([*indices]))
 
-        steps = (
-            replace(step, loop=first[step.loop]) if isinstance(step, LoopIndex) else step
-            for step in nest.body.steps
-        )
         return replace(
             nest,
             extents=_joined(factoring),
@@ -161,7 +163,7 @@ class _Splitter:
             inputs=tuple(map(access, nest.inputs)),
             inits=tuple(map(access, nest.inits)),
             results=tuple(map(self._tensor, nest.results)),
-            body=replace(nest.body, steps=tuple(steps)),
+            body=_reindexed(nest.body, parts, factoring),
         )
 
     def _tensor(self, tensor: Tensor) -> Tensor:
@@ -178,6 +180,30 @@ class _Splitter:
     def _factoring(self, tensor: Tensor, shape: Shape) -> list[Shape]:
         pairs = zip(_axes_of(tensor), shape, strict=True)
         return [self._factors.get(axis, (extent,)) for axis, extent in pairs]
+
+
+def _reindexed(body: Body, parts: Sequence[range], factoring: Sequence[Shape]) -> Body:
+    """Each loop has become the loops `parts`, with the extents in `factoring`."""
+    steps: list[Step] = []
+    placed: list[int] = []
+
+    def add(step: Step) -> int:
+        steps.append(step)
+        return len(steps) - 1
+
+    for step in body.steps:
+        if isinstance(step, LoopIndex):
+            loops = parts[step.loop]
+            index = add(replace(step, loop=loops[0]) if loops else Literal(INDEX, 0))
+            for loop, extent in zip(loops[1:], factoring[step.loop][1:], strict=True):
+                start = add(Apply(INDEX, "arith.muli", (index, add(SizeValue(INDEX, extent)))))
+                index = add(Apply(INDEX, "arith.addi", (start, add(replace(step, loop=loop)))))
+            placed.append(index)
+        elif isinstance(step, Apply | Extract):
+            placed.append(add(replace(step, operands=tuple(placed[at] for at in step.operands))))
+        else:
+            placed.append(add(step))
+    return Body(tuple(steps), tuple(placed[result] for result in body.results))
 
 
 def _joined(parts: Sequence[Sequence[Size]]) -> Shape:

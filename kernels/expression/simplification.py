@@ -1,0 +1,237 @@
+"""Rebuilds expressions with what is known of the points at which they are evaluated.
+
+Integer arithmetic on positions becomes one `Position`, even after IREE has flattened the loops.
+A comparison of such numbers becomes `position >= 0` or a constant, and a gather by them a `Read`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ridgeline.ir.bodies import Apply, Literal, SizeValue
+from ridgeline.ir.dtypes import F32, I1, INDEX, DType
+from ridgeline.ir.indexing import Domain
+from ridgeline.ir.sizes import Size, Symbol, size, total
+from ridgeline.kernels.expression.steps import (
+    Expression,
+    Gather,
+    Layout,
+    Position,
+    Read,
+    Step,
+)
+
+_CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui", "arith.trunci")
+_QUOTIENTS = ("arith.divsi", "arith.divui", "arith.floordivsi")
+_REMAINDERS = ("arith.remsi", "arith.remui")
+# No memory holds a tensor with a longer axis.
+_LONGEST_AXIS = 2**48
+
+
+class Simplifier:
+    """Collects steps over the points of `domain`. Equal steps are shared."""
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self.steps: list[Step] = []
+        self._positions: dict[Step, int] = {}
+        self._formulas: dict[int, Size] = {}
+        self.false, self.true = (self.add(Literal(I1, truth)) for truth in (0, 1))
+
+    def copy(self, expression: Expression, step: int) -> int:
+        """Adds a step of `expression`, with all that it needs."""
+        placed: dict[int, int] = {}
+        for position in expression.needed_for(step):
+            placed[position] = self.add(_renumbered(expression.steps[position], placed))
+        return placed[step]
+
+    def extract(self, *roots: int) -> tuple[Expression, list[int]]:
+        """The least expression that has these steps, and their positions there."""
+        needed = Expression(tuple(self.steps), ()).needed_for(*roots)
+        placed = {position: number for number, position in enumerate(needed)}
+        steps = tuple(_renumbered(self.steps[position], placed) for position in needed)
+        return Expression(steps, ()), [placed[root] for root in roots]
+
+    def add(self, step: Step) -> int:
+        """The position of a step that has the value of `step`."""
+        if (formula := self._formula_of(step)) is not None:
+            return self._integer(formula, step.dtype)
+        simpler = self._simpler(step)
+        return self._keep(step) if simpler is None else simpler
+
+    def apply(self, name: str, dtype: DType, *operands: int, predicate: str | None = None) -> int:
+        return self.add(Apply(dtype, f"arith.{name}", operands, predicate))
+
+    def both(self, left: int, right: int) -> int:
+        return self.apply("andi", I1, left, right)
+
+    def either(self, left: int, right: int) -> int:
+        return self.apply("ori", I1, left, right)
+
+    def negation(self, condition: int) -> int:
+        return self.apply("xori", I1, condition, self.true)
+
+    def select(self, condition: int, chosen: int, other: int) -> int:
+        return self.apply("select", self.steps[chosen].dtype, condition, chosen, other)
+
+    def number(self, position: int) -> float | None:
+        step = self.steps[position]
+        return step.number if isinstance(step, Literal) else None
+
+    def limit(self, condition: int) -> Size | None:
+        """The formula that is 0 or more just where `condition` holds, if there is one."""
+        match self.steps[condition]:
+            case Apply(name="arith.cmpi", predicate="sge", operands=(left, right)):
+                return self._formulas.get(left) if self.number(right) == 0 else None
+        return None
+
+    def _keep(self, step: Step) -> int:
+        if step not in self._positions:
+            self._positions[step] = len(self.steps)
+            self.steps.append(step)
+        return self._positions[step]
+
+    def _integer(self, formula: Size, dtype: DType) -> int:
+        layout = self._layout(formula)
+        if formula.static is not None:
+            position = self._keep(Literal(dtype, formula.static))
+        elif dtype != INDEX:
+            position = self._keep(Apply(dtype, _CASTS[0], (self._integer(formula, INDEX),)))
+        elif layout.offset == formula:
+            position = self._keep(SizeValue(INDEX, formula))
+        else:
+            position = self._keep(Position(INDEX, layout))
+        self._formulas[position] = formula
+        return position
+
+    def _layout(self, formula: Size) -> Layout:
+        return Layout.of(formula, len(self.domain.shape))
+
+    def _formula_of(self, step: Step) -> Size | None:
+        """The step's value, if it is an integer that is linear in the point."""
+        if step.dtype.is_float or step.dtype == I1:
+            return None
+        match step:
+            case Literal():
+                return size(int(step.number))
+            case SizeValue():
+                return step.size
+            case Position():
+                return step.layout.formula
+            case Apply() if all(operand in self._formulas for operand in step.operands):
+                return self._arithmetic(step, [self._formulas[at] for at in step.operands])
+        return None
+
+    def _arithmetic(self, step: Apply, operands: Sequence[Size]) -> Size | None:
+        source = self.steps[step.operands[0]].dtype if operands else step.dtype
+        match step.name, operands:
+            case name, [value] if name in _CASTS and source.bits == step.dtype.bits:
+                return value
+            case name, [value] if name in _CASTS:
+                if name.endswith("ui") and not self.domain.is_natural(value):
+                    return None
+                result = value
+            case "arith.addi", [left, right]:
+                result = left + right
+            case "arith.subi", [left, right]:
+                result = left - right
+            case "arith.muli", [left, right] if self._is_uniform(left) or self._is_uniform(right):
+                result = left * right
+            case name, [left, right] if name in _QUOTIENTS + _REMAINDERS:
+                parts = self.domain.divide(left, right) if self._is_uniform(right) else None
+                return parts[name in _REMAINDERS] if parts else None
+            case _:
+                return None
+        return result if self._fits(result, step.dtype) else None
+
+    def _is_uniform(self, formula: Size) -> bool:
+        return self._layout(formula).offset == formula
+
+    def _fits(self, formula: Size, dtype: DType) -> bool:
+        """Whether it cannot wrap."""
+        shape = self.domain.shape
+
+        def capped(symbol: Symbol) -> Symbol:
+            is_axis = symbol.low >= 0 and any(n.is_multiple_of(symbol) for n in shape)
+            return replace(symbol, high=min(symbol.high, _LONGEST_AXIS)) if is_axis else symbol
+
+        caps = {s: capped(s) for part in (*shape, formula) for s in part.symbols}
+        extents = tuple(extent.substitute(caps) for extent in shape)
+        return self._layout(formula.substitute(caps)).reach(extents) < 2 ** (dtype.bits - 1)
+
+    def _simpler(self, step: Step) -> int | None:
+        match step:
+            case Gather(view=view) if all(index in self._formulas for index in step.operands):
+                pairs = zip(step.operands, view.strides, strict=True)
+                element = view.offset + total(self._formulas[i] * stride for i, stride in pairs)
+                return self._keep(Read(step.dtype, view.buffer, self._layout(element)))
+            case Apply(name="arith.cmpi", operands=(left, right), predicate=str(predicate)):
+                return self._comparison(predicate, left, right)
+            case Apply(name="arith.select", operands=(condition, chosen, other)):
+                return self._selection(condition, chosen, other)
+            case Apply(name="arith.andi" | "arith.ori" | "arith.xori") if step.dtype == I1:
+                return self._logic(step.name, *sorted(step.operands))
+            case Apply(name="arith.extf", operands=(operand,)) if step.dtype == F32:
+                number = self.number(operand)
+                return None if number is None else self._keep(Literal.of(F32, number))
+        return None
+
+    def _comparison(self, predicate: str, left: int, right: int) -> int | None:
+        if left == right and predicate in ("eq", "ne"):
+            return self.true if predicate == "eq" else self.false
+        if left not in self._formulas or right not in self._formulas:
+            return None
+        sides = self._formulas[left], self._formulas[right]
+        gap = sides[0] - sides[1]
+        is_signed = not predicate.startswith("u") or all(map(self.domain.is_natural, sides))
+        if not is_signed or not self._fits(gap * 2, INDEX):
+            return None
+        if predicate in ("eq", "ne"):
+            is_equal = self.both(self._is_natural(gap), self._is_natural(0 - gap))
+            return is_equal if predicate == "eq" else self.negation(is_equal)
+        excess = {"ge": gap, "gt": gap - 1, "le": 0 - gap, "lt": -1 - gap}
+        return self._is_natural(excess[predicate[1:]])
+
+    def _is_natural(self, formula: Size) -> int:
+        if self.domain.is_natural(formula):
+            return self.true
+        if self.domain.is_natural(-1 - formula):
+            return self.false
+        operands = self._integer(formula, INDEX), self._integer(size(0), INDEX)
+        return self._keep(Apply(I1, "arith.cmpi", operands, "sge"))
+
+    def _selection(self, condition: int, chosen: int, other: int) -> int | None:
+        if condition in (self.true, self.false) or chosen == other:
+            return other if condition == self.false else chosen
+        if chosen in (self.true, self.false):
+            if chosen == self.true:
+                return self.either(condition, other)
+            return self.both(self.negation(condition), other)
+        if other in (self.true, self.false):
+            return self.select(self.negation(condition), other, chosen)
+        return None
+
+    def _logic(self, name: str, first: int, second: int) -> int | None:
+        """The constants come first, since they are the first steps."""
+        if name != "arith.xori":
+            neutral = self.true if name == "arith.andi" else self.false
+            if first in (neutral, second):
+                return second
+            if second == neutral or first in (self.true, self.false):
+                return first
+            return None
+        if first != self.true:
+            return second if first == self.false else None
+        if second == self.true:
+            return self.false
+        if (limit := self.limit(second)) is not None:
+            return self._is_natural(-1 - limit)
+        match self.steps[second]:
+            case Apply(name="arith.xori", operands=(original, self.true)):
+                return original
+        return self._keep(Apply(I1, name, (second, self.true)))
+
+
+def _renumbered(step: Step, placed: dict[int, int]) -> Step:
+    if isinstance(step, Apply | Gather):
+        return replace(step, operands=tuple(placed[operand] for operand in step.operands))
+    return step

@@ -1,0 +1,209 @@
+"""Reads a loop nest as a sum of products: its two factors, and the work on its result.
+
+Gemms and attention are both made of these.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ridgeline.errors import Declined
+from ridgeline.ir import bodies
+from ridgeline.ir.dispatch import (
+    Dispatch,
+    LoopNest,
+    Shape,
+    Store,
+    Tensor,
+    as_loop,
+    row_major_strides,
+)
+from ridgeline.ir.dtypes import I32, DType
+from ridgeline.ir.sizes import Size, product, size
+from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, check_permutation, indices_in
+from ridgeline.kernels.expression.steps import (
+    Expression,
+    Layout,
+    Placeholder,
+    Read,
+    Write,
+    join_axes,
+)
+from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
+from ridgeline.kernels.families.family import scratch_buffer
+from ridgeline.kernels.tile.matrices import Matrix
+
+LARGEST_EXTENT = 2**31 - 2**24
+
+_WIDENINGS = ("arith.extf", "arith.extsi")
+
+
+def factor_steps(nest: LoopNest) -> tuple[int, ...] | None:
+    """The two steps `x` and `y` of a body that yields `accumulator + x * y`."""
+    steps = nest.body.steps
+    if len(nest.results) != 1:
+        return None
+    accumulator = bodies.Operand(nest.results[0].dtype, len(nest.inputs))
+    total = steps[nest.body.results[0]]
+    if not isinstance(total, bodies.Apply) or total.name not in ("arith.addf", "arith.addi"):
+        return None
+    terms = [steps[operand] for operand in total.operands if steps[operand] != accumulator]
+    uses = sum(steps[o] == accumulator for step in steps for o in getattr(step, "operands", ()))
+    if len(terms) != 1 or uses != 1:
+        return None
+    term = terms[0]
+    if isinstance(term, bodies.Apply) and term.name == "arith.extf":
+        term = steps[term.operands[0]]
+    is_product = isinstance(term, bodies.Apply) and term.name in ("arith.mulf", "arith.muli")
+    return term.operands if isinstance(term, bodies.Apply) and is_product else None
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One side of the product: a step of an expression over the nest's loops."""
+
+    expression: Expression
+    step: int
+
+    @staticmethod
+    def of(dispatch: Dispatch, nest: LoopNest, step: int) -> Factor:
+        fuser = Fuser(dispatch, len(nest.extents))
+        fused = fuser.inline(nest, axes(*range(len(nest.extents))), step)
+        return Factor(fuser.finish(), fused)
+
+    @property
+    def dtype(self) -> DType:
+        return self.expression.steps[self.step].dtype
+
+    @property
+    def read(self) -> Read | None:
+        step = self.expression.steps[self.step]
+        return step if isinstance(step, Read) else None
+
+    def varies(self, loop: int) -> bool:
+        return any(layout.strides[loop] != 0 for layout in self.expression.layouts)
+
+    def narrowings(self) -> list[Factor]:
+        """This factor, and the same number in each narrower type that it was widened from."""
+        step = self.expression.steps[self.step]
+        if isinstance(step, bodies.Apply) and step.name in _WIDENINGS:
+            return [self, *Factor(self.expression, step.operands[0]).narrowings()]
+        return [self]
+
+    def in_memory_order(self, loops: Sequence[int]) -> list[int]:
+        strides = self.expression.layouts[0].strides if self.expression.layouts else None
+        return sorted(loops, key=lambda loop: -magnitude(strides[loop]) if strides else 0)
+
+
+def common_type(factors: Sequence[Factor]) -> tuple[Factor, Factor]:
+    pairs = ((a, b) for a in factors[0].narrowings() for b in factors[1].narrowings())
+    return min((p for p in pairs if p[0].dtype == p[1].dtype), key=lambda p: p[0].dtype.bits)
+
+
+def epilogue(dispatch: Dispatch, nest: LoopNest) -> Expression:
+    """Everything after the sum, over the nest's loops. The initial value is added last."""
+    init = nest.inits[0]
+    check_permutation(nest, init)
+    loops = axes(*range(len(nest.extents)))
+    own = tuple(
+        size(0) if extent == 1 else index
+        for index, extent in zip(indices_in(init, loops), init.tensor.shape, strict=True)
+    )
+
+    def resolve(result: Tensor, indices: Indices) -> int:
+        if result not in nest.results:
+            raise Declined("it also uses a partial result in other ways")
+        if indices != own:
+            raise Declined("its epilogue reads the product at more than one position")
+        return with_start(fuser, nest, indices)
+
+    fuser = Fuser(dispatch, len(loops), resolve)
+    for store in dispatch.stores:
+        fuser.write(store, _stored_indices(dispatch, store, own))
+    return fuser.finish()
+
+
+def with_start(fuser: Fuser, nest: LoopNest, indices: Indices) -> int:
+    """An element of the nest's result: the accumulator, plus its initial value."""
+    dtype = nest.results[0].dtype
+    total = _add_accumulator(fuser, dtype)
+    start = fuser.element(nest.inits[0].tensor, indices)
+    if isinstance(literal := fuser.step(start), bodies.Literal) and literal.number == 0:
+        return total
+    name = "arith.addf" if dtype.is_float else "arith.addi"
+    return fuser.add(bodies.Apply(dtype, name, (total, start)))
+
+
+def _add_accumulator(fuser: Fuser, dtype: DType) -> int:
+    """The accumulator as `dtype`. A narrow float is carried in f32 anyway; an integer wraps."""
+    if dtype.is_float or dtype == I32:
+        return fuser.add(Placeholder(dtype, 0))
+    name = "arith.trunci" if dtype.bits < I32.bits else "arith.extsi"
+    return fuser.add(bodies.Apply(dtype, name, (fuser.add(Placeholder(I32, 0)),)))
+
+
+def _stored_indices(dispatch: Dispatch, store: Store, product_indices: Indices) -> Indices:
+    """The element of a store that comes from the product's element at `product_indices`."""
+    shape = store.value.shape
+    found: dict[int | None, Size] = {}
+
+    def resolve(result: Tensor, indices: Indices) -> int:
+        for index, own, extent in zip(indices, product_indices, result.shape, strict=True):
+            if extent != 1:
+                found[as_loop(index)] = own
+        return probe.add(Placeholder(result.dtype, 0))
+
+    probe = Fuser(dispatch, len(shape), resolve)
+    probe.element(store.value, axes(*range(len(shape))))
+    spanned = {axis for axis, extent in enumerate(shape) if extent != 1}
+    if found.keys() != spanned or set(found.values()) | {0} != set(product_indices) | {0}:
+        raise Declined("one of its results is not shaped like the product")
+    return tuple(found.get(axis, size(0)) for axis in range(len(shape)))
+
+
+def as_read(
+    factor: Factor,
+    extents: Shape,
+    batch: list[int],
+    side: list[int],
+    k: list[int],
+    preparation: list[ElementwiseProblem],
+) -> Read:
+    """The factor as a matrix in memory, which an added `preparation` writes if it is not one."""
+    if (
+        (read := factor.read)
+        and len(join_axes(k, extents, [read.layout])) <= 1
+        and any(not run or read.layout.strides[run[-1]] == 1 for run in (side, k))
+    ):
+        return read
+    kept = [*filter(factor.varies, batch), *side, *k]
+    shape = tuple(extents[loop] for loop in kept)
+    strides = dict(zip(kept, row_major_strides(shape), strict=True))
+    layout = Layout(size(0), tuple(strides.get(loop, size(0)) for loop in range(len(extents))))
+    buffer = scratch_buffer(len(preparation), factor.dtype, product(shape))
+    expression = Expression(factor.expression.steps, (Write(factor.step, buffer, layout),))
+    expression = expression.with_layouts(lambda at: at.regroup([[loop] for loop in kept]))
+    preparation.append(ElementwiseProblem.of(shape, expression))
+    return Read(factor.dtype, buffer, layout)
+
+
+def matrix(
+    read: Read, extents: Shape, batches: list[list[int]], side: list[int], k: list[int]
+) -> Matrix:
+    layout = read.layout.regroup([*batches, side, k])
+    *outer, side_stride, k_stride = layout.strides
+    # An axis of extent 1 can stand as the contiguous one.
+    if 1 not in (side_stride, k_stride):
+        side_stride, k_stride = (size(1), k_stride) if k else (side_stride, size(1))
+    # A lone run is aligned only if it ends so, or a wide copy would reach past the buffer.
+    if k_stride == 0:
+        k_stride = product(extents[loop] for loop in side)
+    if side_stride == 0:
+        side_stride = product(extents[loop] for loop in k)
+    return Matrix(read.buffer, Layout(layout.offset, (*outer, side_stride, k_stride)))
+
+
+def magnitude(formula: Size) -> int:
+    """Orders sizes. It takes a dynamic one as large, and decides speed only."""
+    return formula.evaluate(lambda symbol: min(symbol.high, 1024))
