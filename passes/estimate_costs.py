@@ -4,16 +4,22 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from iree.compiler import ir
 
 from ridgeline.dialects import cost
+from ridgeline.formats.report import NOTHING, Formulas
+from ridgeline.ir.attention import has_attention_op
 from ridgeline.ir.sizes import Size
 from ridgeline.ir.valuation import Valuation
+from ridgeline.kernels.families.attention.problem import AttentionProblem
 from ridgeline.passes.analysis import Site, read_sites
 from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
+from ridgeline.passes.costing.attention import attention_formulas, attention_summary
 from ridgeline.passes.costing.summaries import split_name, summarize
 from ridgeline.passes.costing.work import analyze
+from ridgeline.passes.fusion.groups import Group
 from ridgeline.passes.options import Options
 from ridgeline.targets.roofline import nearest_unit
 
@@ -54,28 +60,46 @@ def run(module: ir.Operation, options: Options) -> None:
         cost.write(site.op, placed)
 
 
+def restate_attention(group: Group, problem: AttentionProblem, valuation: Valuation) -> Size:
+    """Puts all the FLOPs of fused attention at its principal site, and gives its bytes."""
+    fused = attention_formulas(problem, group.dispatch)
+    for site in group.sites:
+        stated = cost.read(site.op)
+        formulas = analyze(site.dispatch, valuation).formulas
+        if site is group.principal:
+            formulas = replace(fused, bytes=formulas.bytes)
+            stated = replace(stated, kind="attention")
+            if not has_attention_op(site.dispatch) and (parts := split_name(site.name)):
+                summary = attention_summary(problem)
+                stated = replace(stated, name=f"{parts[0]}_{summary}", summary=summary)
+        else:
+            formulas = replace(formulas, flops=NOTHING, contraction_flops=NOTHING)
+        cost.write(site.op, replace(stated, **_counts(formulas, valuation)))
+    return fused.bytes
+
+
 def _estimate(site: Site, valuation: Valuation, options: Options) -> cost.Cost:
     analysis = analyze(site.dispatch, valuation)
-    formulas = analysis.formulas
-    symbols = formulas.flops.symbols | formulas.bytes.symbols | formulas.parallelism.symbols
-    certainty = valuation.certainty(symbols)
     _, stock_summary = split_name(site.name) or ("", "")
-
-    def count(formula: Size) -> int:
-        # An assumed size can be too small for the program, as for a slice that drops a margin.
-        return max(formula.evaluate(valuation), 0)
-
     return cost.Cost(
         id=site.id,
         name=site.name,
         function=site.function,
         kind=analysis.kind,
         summary=summarize(site.dispatch, analysis.main, stock_summary),
-        flops=count(formulas.flops),
-        contraction_flops=count(formulas.contraction_flops),
-        bytes=count(formulas.bytes),
-        parallelism=count(formulas.parallelism),
-        sizes="assumed" if certainty == "given" else certainty,  # Only a run has real inputs.
         unit=nearest_unit(options.target, analysis.unit),
-        formulas=formulas if symbols else None,
+        **_counts(analysis.formulas, valuation),
     )
+
+
+def _counts(formulas: Formulas, valuation: Valuation) -> dict[str, Any]:
+    """The fields of a `Cost` that follow from its formulas."""
+    symbols = formulas.flops.symbols | formulas.bytes.symbols | formulas.parallelism.symbols
+    certainty = valuation.certainty(symbols)
+    names = "flops", "contraction_flops", "bytes", "parallelism"
+    return {
+        # An assumed size can be too small for the program, as for a slice that drops a margin.
+        **{name: max(getattr(formulas, name).evaluate(valuation), 0) for name in names},
+        "sizes": "assumed" if certainty == "given" else certainty,  # Only a run has real inputs.
+        "formulas": formulas if symbols else None,
+    }

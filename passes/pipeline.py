@@ -6,6 +6,7 @@ from iree.compiler import ir
 
 from ridgeline.formats.report import CostReport
 from ridgeline.passes import (
+    clone_masks,
     embed_costs,
     embed_host_program,
     estimate_costs,
@@ -20,6 +21,7 @@ from ridgeline.passes.options import Options
 
 _FLOW_PASSES: Mapping[str, Callable[[ir.Operation, Options], None]] = {
     guard_updates.NAME: guard_updates.run,
+    clone_masks.NAME: clone_masks.run,
     estimate_costs.NAME: estimate_costs.run,
     name_dispatches.NAME: name_dispatches.run,
     select_kernels.NAME: select_kernels.run,

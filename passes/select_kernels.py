@@ -19,11 +19,14 @@ from ridgeline.formats.picks import settings_of
 from ridgeline.formats.report import NOTHING
 from ridgeline.ir.attention import has_attention_op
 from ridgeline.ir.sizes import Size, total
+from ridgeline.kernels.families.attention import matching
+from ridgeline.kernels.families.attention.problem import AttentionProblem
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.registry import FAMILIES
 from ridgeline.passes import estimate_costs
 from ridgeline.passes.analysis import Site, read_sites
 from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
+from ridgeline.passes.costing.summaries import split_name
 from ridgeline.passes.costing.traffic import count_bytes
 from ridgeline.passes.fusion.attention import gather_attention
 from ridgeline.passes.fusion.groups import Group, form_groups
@@ -41,12 +44,12 @@ def run(module: ir.Operation, options: Options) -> None:
     kept = [group.leader for group, outcome in outcomes if isinstance(outcome, str)]
     names = _LaunchNames(taken={_profiled_name(site, options) for site in kept})
     for group, outcome in outcomes:
+        saved = NOTHING if isinstance(outcome, str) else selection.settle_costs(group, outcome)
         floor = cost.read(group.principal.op).floor(options.target)
         if isinstance(outcome, str):
             launches = (_profiled_name(group.leader, options),)
             decision = Decision(reason=outcome, launches=launches, **floor._asdict())
         else:
-            saved = _saved_bytes(group)
             decision = Decision(
                 kernel=outcome.family.name,
                 time_us=outcome.time_us,
@@ -95,6 +98,17 @@ class Selection:
         options = self._options
         return Request(options.target, self._assumed.of(group.leader), options.allow_tf32)
 
+    def settle_costs(self, group: Group, candidate: Candidate) -> Size:
+        """Gives the bytes that the kernel spares its sites. Attention is also counted anew."""
+        if isinstance(candidate.problem, AttentionProblem):
+            valuation = self._assumed.of(group.leader)
+            moved = estimate_costs.restate_attention(group, candidate.problem, valuation)
+        elif len(group.sites) > 1:
+            moved = count_bytes(group.dispatch)
+        else:
+            return NOTHING
+        return total(count_bytes(site.dispatch) for site in group.sites) - moved
+
     def _join(self, producer: Group, consumer: Group) -> Group | None:
         """Where a family asks for it and predicts a gain. A pinned function is to be one kernel."""
         options = self._options
@@ -124,7 +138,7 @@ class Selection:
         options, site = self._options, group.principal
         if not options.kernels:
             return "kernels are off"
-        if site.name in options.denied:
+        if site.name in options.denied or _is_denied_attention(group, options):
             return "its kernel failed to compile"
         request, pin = self.request(group), options.pins.get(site.function)
         key = group.dispatch, pin, *map(request.assumed, group.dispatch.symbols)
@@ -158,6 +172,13 @@ def _with_tuning(selection: Selection, options: Options) -> Iterator[tuple[Group
             yield from ((Group.of(site), outcome) for site in group.sites)
 
 
+def _is_denied_attention(group: Group, options: Options) -> bool:
+    """Attention that was spelled out goes by a name of its own once it is fused."""
+    stem, _ = split_name(group.principal.name) or ("", "")
+    is_named = any(name.startswith(f"{stem}_attention_") for name in options.denied)
+    return is_named and matching.is_attention(group.dispatch)
+
+
 class _LaunchNames:
     """Groups with the same work, schedules and site name share their kernels."""
 
@@ -166,9 +187,10 @@ class _LaunchNames:
         self._given: dict[Hashable, tuple[str, ...]] = {}
 
     def of(self, group: Group, candidate: Candidate) -> tuple[str, ...]:
-        key = group.principal.name, group.dispatch, candidate.family.name, candidate.variants
+        name = cost.read(group.principal.op, formulas=False).name
+        key = name, group.dispatch, candidate.family.name, candidate.variants
         if key not in self._given:
-            stem = _identifier(group.principal.name)
+            stem = _identifier(name)
             roles = [launch.role for launch in candidate.plan]
             spellings = (
                 tuple("_".join(filter(None, (stem, copy, role))) for role in roles)
@@ -177,12 +199,6 @@ class _LaunchNames:
             self._given[key] = next(filter(self._taken.isdisjoint, spellings))
             self._taken.update(self._given[key])
         return self._given[key]
-
-
-def _saved_bytes(group: Group) -> Size:
-    if len(group.sites) == 1:
-        return NOTHING
-    return total(count_bytes(site.dispatch) for site in group.sites) - count_bytes(group.dispatch)
 
 
 def _profiled_name(site: Site, options: Options) -> str:

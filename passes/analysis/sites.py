@@ -46,6 +46,7 @@ class Site:
     `operands` and `results` are keyed by position among the dispatch function's arguments, which is
     a `Buffer.id` or a `ScalarArgument.position`. `symbols` has a signed `index` or integer that
     dominates `op` for each of `dispatch.symbols`. `location` is `file:line:column`, or empty.
+    `host` reads the other integers of its function.
     """
 
     id: int
@@ -60,6 +61,7 @@ class Site:
     in_initializer: bool
     in_loop: bool
     in_branch: bool
+    host: HostSizes
 
 
 def read_sites(module: ir.Operation) -> list[Site]:
@@ -90,6 +92,7 @@ def read_sites(module: ir.Operation) -> list[Site]:
                 in_initializer=placement.in_initializer,
                 in_loop=placement.in_loop,
                 in_branch=placement.in_branch,
+                host=host,
             )
             sites.append(site)
     return sites

@@ -1,11 +1,12 @@
 """What the steps of a scalar body depend on, and which of them are arithmetic."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ridgeline.ir.bodies import Apply, Body, Extract, LoopIndex, Operand, Step
 from ridgeline.ir.dispatch import LoopNest, as_loop
 from ridgeline.ir.dtypes import INDEX
 from ridgeline.ir.sizes import Size, size
+from ridgeline.kernels.expression import steps as fused
 
 _CAST_PREFIXES = (
     *("arith.ext", "arith.trunc", "arith.index_cast", "arith.bitcast", "arith.convertf"),
@@ -43,18 +44,20 @@ def used_operands(body: Body) -> set[int]:
 
 
 def arithmetic(body: Body | None) -> list[Apply]:
-    """The steps that count as FLOPs: no casts, and nothing that only computes an index."""
     if body is None:
         return []
-    return [
-        step
-        for step in sources(body, body.results, through_extracts=False)
-        if isinstance(step, Apply)
-        and step.name.startswith(_COUNTED_PREFIXES)
+    steps = sources(body, body.results, through_extracts=False)
+    return [step for step in steps if isinstance(step, Apply) and is_arithmetic(step, body.steps)]
+
+
+def is_arithmetic(step: Apply, steps: Sequence[Step | fused.Step]) -> bool:
+    """Whether it counts as a FLOP: it is no cast, and does more than compute an index."""
+    return (
+        step.name.startswith(_COUNTED_PREFIXES)
         and not is_cast(step)
         and step.dtype != INDEX
-        and not all(body.steps[operand].dtype == INDEX for operand in step.operands)
-    ]
+        and not all(steps[operand].dtype == INDEX for operand in step.operands)
+    )
 
 
 def index_loops(index: Size) -> frozenset[int]:

@@ -43,7 +43,11 @@ def summarize(dispatch: Dispatch, main: Work | None, stock: str) -> str:
     """`stock` is the summary that the dispatch has now."""
     if main is None:
         stores = dispatch.stores
-        parts = ["copy", _ranges(stores[0].view.shape), stores[0].view.dtype.name] if stores else []
+        parts = (
+            ["copy", spell_extents(stores[0].view.shape), stores[0].view.dtype.name]
+            if stores
+            else []
+        )
     elif main.kind == "other":
         parts = [stock.removesuffix("_dispatch_tensor_store") or main.word]
     elif isinstance(main.op, LoopNest):
@@ -61,15 +65,22 @@ def _loop_nest_parts(work: Work, nest: LoopNest, stock: str) -> list[str]:
     if match and _mean_the_same(match[1], work.word) and _fits(match[2], work.extents):
         return [match[0]]
     types = [access.tensor.dtype.name for access in nest.inputs + nest.inits]
-    return [work.word, _ranges(work.extents), "x".join(types if len(set(types)) > 1 else types[:1])]
+    return [
+        work.word,
+        spell_extents(work.extents),
+        "x".join(types if len(set(types)) > 1 else types[:1]),
+    ]
 
 
 def _special_parts(work: Work, stock: str) -> list[str]:
     if stock.startswith(f"{work.word}_"):
         return [work.word, stock.removeprefix(f"{work.word}_").partition("_")[0]]
     if work.kind == "attention":
-        return [work.word, _ranges(work.extents)]
-    shape = [_ranges(work.extents), *(result.dtype.name for result in results_of(work.op)[:1])]
+        return [work.word, spell_extents(work.extents)]
+    shape = [
+        spell_extents(work.extents),
+        *(result.dtype.name for result in results_of(work.op)[:1]),
+    ]
     return (
         [work.word, *shape] if work.kind == "copy" else [work.word, "x".join(filter(None, shape))]
     )
@@ -87,7 +98,7 @@ def _fits(ranges: str, extents: Shape) -> bool:
     )
 
 
-def _ranges(extents: Shape) -> str:
+def spell_extents(extents: Shape) -> str:
     return "x".join("D" if extent.static is None else str(extent.static) for extent in extents)
 
 

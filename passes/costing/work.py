@@ -43,7 +43,7 @@ _MULTIPLIES = ("arith.mulf", "arith.muli", "complex.mul")
 _GENERIC = "linalg.generic"
 
 # Maximum, subtraction, exponential, sum and division.
-_SOFTMAX_FLOPS = 5
+SOFTMAX_FLOPS = 5
 
 # Ops that apply their body once for each element of their first operand, along `dimension`.
 _SWEEPS = ("scan", "topk", "topk_v2", "arg_compare")
@@ -234,7 +234,7 @@ def _pooling_word(nest: LoopNest) -> str:
 def softmax_work(op: Softmax) -> Work:
     shape = op.input.shape
     rows = _rows(shape, op.axis)
-    return Work(op, "softmax", "softmax", shape, rows, product(shape) * _SOFTMAX_FLOPS)
+    return Work(op, "softmax", "softmax", shape, rows, product(shape) * SOFTMAX_FLOPS)
 
 
 def opaque_work(op: Opaque) -> Work:
@@ -266,7 +266,7 @@ def _attention(op: Opaque, word: str) -> Work | None:
     contractions = 2 * (count(query | key) + count(score_loops | value))
     masks = len(op.operands) - len(op.results) - 4
     # The scale multiplies each score, and a mask is added to it.
-    per_score = 1 + masks + len(arithmetic(op.body)) + _SOFTMAX_FLOPS
+    per_score = 1 + masks + len(arithmetic(op.body)) + SOFTMAX_FLOPS
     return Work(
         op=op,
         kind="attention",

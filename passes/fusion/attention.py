@@ -15,21 +15,30 @@ from ridgeline.ir.dispatch import Softmax
 from ridgeline.kernels.families.attention import matching
 from ridgeline.passes.analysis import Site
 from ridgeline.passes.fusion.groups import RESHAPE, Group
+from ridgeline.passes.fusion.known_operands import Constants, with_known_sizes
 
 # How well a group would be served. With 0 it is not formed, and it grows only without a loss.
 Grade: TypeAlias = Callable[[Group], int]
 
 
 def gather_attention(sites: Sequence[Site], grade: Grade) -> list[Group]:
-    centers = [site for site in sites if _is_center(site)]
-    if not centers:
+    if not (cores := find_cores(sites, grade)):
         return []
-    free, cores = _FreeSites(sites), []
+    taken = {site for core in cores for site in core.sites}
+    free, constants = _FreeSites([site for site in sites if site not in taken]), Constants()
+    groups = (with_known_sizes(free.grown(core, grade)) for core in cores)
+    return [constants.folded_into(g, matching.score_buffers(g.dispatch)) for g in groups]
+
+
+def find_cores(sites: Sequence[Site], grade: Grade) -> list[Group]:
+    """Each attention from its first product to its second."""
+    centers = [site for site in sites if _is_center(site)]
+    free, cores = _FreeSites(sites if centers else ()), []
     for site in centers:
         if core := next(filter(grade, free.cores(site)), None):
             free.take(core)
             cores.append(core)
-    return [free.grown(core, grade) for core in cores]
+    return cores
 
 
 def _is_center(site: Site) -> bool:
@@ -73,7 +82,7 @@ class _FreeSites:
             is_earlier = other.leader.id < group.leader.id
             producer, consumer = (other, group) if is_earlier else (group, other)
             if matching.merges(producer.dispatch, consumer.dispatch) or (
-                is_earlier and is_recomputed(producer, consumer)
+                is_earlier and _is_recomputed(producer, consumer)
             ):
                 joined = producer.followed_by(consumer, reindexes=True)
                 if joined and grade(joined) >= grade(group):
@@ -107,7 +116,7 @@ class _FreeSites:
                 yield from ([feeder, *chain] for chain in self._since_product(feeder))
 
 
-def is_recomputed(producer: Group, attention: Group) -> bool:
+def _is_recomputed(producer: Group, attention: Group) -> bool:
     """Whether it makes a mask or a bias that is better worked out again at each score."""
     dispatch = producer.dispatch
     read = {attention.operands[at] for at in matching.score_buffers(attention.dispatch)}

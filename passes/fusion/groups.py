@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from ridgeline.ir.attention import spell_out
+from ridgeline.ir.attention import has_attention_op, spell_out
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.merging import argument_count, merge
 from ridgeline.ir.sizes import Symbol
@@ -41,7 +41,12 @@ class Group:
     @property
     def principal(self) -> Site:
         """The site that names the kernel: the last that reduces, or else does more than copy."""
-        return max(self.sites, key=lambda s: (s.dispatch.reduces, not s.dispatch.is_copy, s.id))
+
+        def rank(site: Site) -> tuple[bool, bool, int]:
+            dispatch = site.dispatch
+            return dispatch.reduces or has_attention_op(dispatch), not dispatch.is_copy, site.id
+
+        return max(self.sites, key=rank)
 
     def updates(self, other: "Group") -> bool:
         tied = [value for at, value in self.operands.items() if at in self.results]

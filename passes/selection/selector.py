@@ -22,6 +22,7 @@ class Candidate:
     """`time_us` is for `variants[expected]`, which applies at the expected sizes."""
 
     family: Family[Any, Any]
+    problem: Any
     variants: tuple[Variant[Any], ...]
     expected: int
     plan: tuple[Launch, ...]
@@ -63,7 +64,9 @@ class SearchSpace:
         expected = max(range(len(variants)), key=lambda at: request.expected(variants[at].when))
         time_us = self.time_us(variants[expected].schedule)
         chosen_by = "ranker" if request.correct else "analytic"
-        return Candidate(self.family, tuple(variants), expected, plan, time_us, chosen_by)
+        return Candidate(
+            self.family, self.problem, tuple(variants), expected, plan, time_us, chosen_by
+        )
 
 
 class Selector:

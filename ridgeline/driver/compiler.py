@@ -12,7 +12,7 @@ from pathlib import Path
 
 from iree.compiler import ir
 
-from ridgeline.driver.devices import with_target
+from ridgeline.driver.devices import names_a_gpu, with_target
 from ridgeline.driver.flags import Flags
 from ridgeline.driver.frontend import blame_an_op, prepare_for_import
 from ridgeline.driver.iree_tools import IreeError, run_tool
@@ -38,6 +38,8 @@ _TOOL_FLAGS = {
 }
 _SECOND_HALF = "ridgeline.driver.second_half"
 _DEMOTE_F64 = "iree-input-demote-f64-to-f32"
+# Our attention reads V where it lies.
+_TRANSPOSE_V = "iree-global-opt-enable-attention-v-transpose"
 
 
 def compile_source(source: Source, request: Request, output: Path) -> CostReport | None:
@@ -112,6 +114,8 @@ class _Compilation:
 
     def lower_to_flow(self, program: Path, *more_flags: str) -> Path:
         flow, flags = self.folder / "flow.mlirbc", self.request.flags.plus(*more_flags)
+        if self.request.options.kernels and names_a_gpu(flags) and _TRANSPOSE_V not in flags:
+            flags = flags.plus(f"--{_TRANSPOSE_V}=false")
         if self.request.start == Phase.FLOW:
             convert_to_bytecode(program, flow, self.name)
         else:

@@ -79,6 +79,10 @@ def with_target(flags: Flags) -> Flags:
     )
 
 
+def names_a_gpu(flags: Flags) -> bool:
+    return _CUDA_TARGET in flags or _ROCM_TARGET in flags
+
+
 def described_card(flags: Flags) -> Target | None:
     """The card whose figures are in its name. IREE is told only its architecture."""
     named = (find_target(flags.value(flag)) for flag in (_CUDA_TARGET, _ROCM_TARGET))

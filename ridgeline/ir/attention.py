@@ -6,7 +6,6 @@ From there on attention has one form, which can be merged, matched or cut up lik
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 
 from ridgeline.ir.bodies import Apply, Body, Literal, Operand, Step
 from ridgeline.ir.dispatch import (
@@ -20,7 +19,7 @@ from ridgeline.ir.dispatch import (
     Tensor,
     live_ops,
     loop_symbol,
-    results_of,
+    unused_ids,
 )
 from ridgeline.ir.dtypes import F32, I1, DType
 from ridgeline.ir.sizes import Size, size
@@ -38,7 +37,7 @@ def spell_out(dispatch: Dispatch) -> Dispatch:
     """An op with a part that is not understood stays as it is."""
     if not has_attention_op(dispatch):
         return dispatch
-    ids = count(max(tensor.id for op in dispatch.ops for tensor in results_of(op)) + 1)
+    ids = unused_ids(dispatch)
     ops: list[Op] = []
     for op in dispatch.ops:
         spelled = _spelled(op, ids) if isinstance(op, Opaque) and op.name == ATTENTION else None

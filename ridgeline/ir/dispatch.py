@@ -4,9 +4,10 @@ Costing, naming, matching and kernel generation all work from this reading. Its 
 of the host's symbols, so a size that arrives as three arguments is one `Size` here.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import count
 from typing import Literal, TypeAlias
 
 from ridgeline.ir.bodies import Body, Extract, ScalarArgument
@@ -241,6 +242,18 @@ def live_ops(ops: Sequence[Op], kept: Iterable[int] = ()) -> tuple[Op, ...]:
             live.append(op)
             needed.update(operands_of(op))
     return tuple(reversed(live))
+
+
+def generated(result: Tensor, spare_id: int, body: Body, *inputs: Access) -> list[Op]:
+    """The ops that compute each element of `result` by `body`, with a loop for each axis."""
+    empty = Tensor(spare_id, result.dtype, result.shape)
+    init = Access(empty, tuple(size(loop_symbol(loop)) for loop in range(len(result.shape))))
+    nest = LoopNest("linalg.generic", result.shape, frozenset(), inputs, (init,), (result,), body)
+    return [Empty(empty), nest]
+
+
+def unused_ids(dispatch: Dispatch) -> Iterator[int]:
+    return count(max(tensor.id for op in dispatch.ops for tensor in results_of(op)) + 1)
 
 
 def row_major_strides(shape: Shape) -> Shape:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields, is_dataclass, replace
-from itertools import count
 from typing import Any
 
 from ridgeline.ir.bodies import Body, Extract, Operand, ScalarArgument
@@ -10,16 +9,14 @@ from ridgeline.ir.dispatch import (
     Access,
     Buffer,
     Dispatch,
-    Empty,
     Load,
-    LoopNest,
     Op,
     Shape,
     Tensor,
     View,
-    loop_symbol,
-    results_of,
+    generated,
     row_major_strides,
+    unused_ids,
 )
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.indexing import Domain, linear
@@ -133,7 +130,7 @@ def _in_sequence(
     buffers = {buffer.id: buffer for buffer in producer.buffers}
     renumber = _Renumbering(
         first_position=argument_count(producer),
-        first_tensor=max(t.id for op in producer.ops for t in results_of(op)) + 1,
+        first_tensor=next(unused_ids(producer)),
         buffers={own: buffers[other] for own, other in same.items()},
         tensors=forwarded,
     )
@@ -167,7 +164,7 @@ def _alike(
 
 def _through_windows(dispatch: Dispatch, buffer: Buffer, shape: Shape) -> Dispatch | None:
     """The same work, loading all of `buffer` as `shape` and then copying out what it needs."""
-    ids = count(max(t.id for op in dispatch.ops for t in results_of(op)) + 1)
+    ids = unused_ids(dispatch)
     whole = Tensor(next(ids), buffer.dtype, shape)
     ops: list[Op] = [Load(whole, View(buffer, size(0), shape, row_major_strides(shape)))]
     for op in dispatch.ops:
@@ -181,11 +178,8 @@ def _through_windows(dispatch: Dispatch, buffer: Buffer, shape: Shape) -> Dispat
         for loop, extent in zip(Access(whole, indices).loops, shape, strict=True):
             if loop is not None and op.view.shape[loop] != extent:
                 return None
-        empty = replace(op.result, id=next(ids))
-        init = Access(empty, tuple(size(loop_symbol(loop)) for loop in range(len(empty.shape))))
         body = Body((Operand(buffer.dtype, 0),), (0,))
-        parts = (Access(whole, indices),), (init,), (op.result,), body
-        ops += [Empty(empty), LoopNest("linalg.generic", empty.shape, frozenset(), *parts)]
+        ops += generated(op.result, next(ids), body, Access(whole, indices))
     return replace(dispatch, ops=tuple(ops))
 
 

@@ -15,7 +15,7 @@ from ridgeline.formats.pack import Argument, Manifest, Pack, Task
 from ridgeline.formats.picks import Pick
 from ridgeline.formats.report import IREE_KERNEL
 from ridgeline.measure.compiling import BatchCompiler, Entry, Progress, compile_entries, driver_for
-from ridgeline.passes import estimate_costs, name_dispatches
+from ridgeline.passes import clone_masks, estimate_costs, name_dispatches
 from ridgeline.passes.fusion.groups import Group
 from ridgeline.passes.options import Options
 from ridgeline.passes.select_kernels import Selection
@@ -89,6 +89,7 @@ def compile_tunables(plan: Plan, tunables: Sequence[Tunable], progress: Progress
 
 
 def _tunables(module: ir.Operation, options: Options, top_k: int | None) -> list[Tunable]:
+    clone_masks.run(module, options)
     estimate_costs.run(module, options)
     name_dispatches.run(module, options)
     selection = Selection(module, options)
