@@ -7,8 +7,11 @@ A comparison of such numbers becomes `position >= 0` or a constant, and a gather
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.bodies import Apply, Literal, SizeValue
-from ridgeline.ir.dtypes import F32, I1, INDEX, DType
+from ridgeline.ir.dtypes import BF16, F16, F32, I1, I64, INDEX, DType
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import Size, Symbol, size, total
 from ridgeline.kernels.expression.steps import (
@@ -147,14 +150,16 @@ class Simplifier:
         return self._layout(formula).offset == formula
 
     def _fits(self, formula: Size, dtype: DType) -> bool:
-        """Whether it cannot wrap."""
+        """Whether it cannot wrap. Sizes are multiplied as `index` only to count elements."""
         shape = self.domain.shape
 
-        def capped(symbol: Symbol) -> Symbol:
-            is_axis = symbol.low >= 0 and any(n.is_multiple_of(symbol) for n in shape)
-            return replace(symbol, high=min(symbol.high, _LONGEST_AXIS)) if is_axis else symbol
+        def longest(symbol: Symbol) -> Symbol | int:
+            if symbol.low < 0 or not any(extent.is_multiple_of(symbol) for extent in shape):
+                return symbol
+            is_count = dtype == INDEX
+            return 1 if is_count else replace(symbol, high=min(symbol.high, _LONGEST_AXIS))
 
-        caps = {s: capped(s) for part in (*shape, formula) for s in part.symbols}
+        caps = {s: longest(s) for part in (*shape, formula) for s in part.symbols}
         extents = tuple(extent.substitute(caps) for extent in shape)
         return self._layout(formula.substitute(caps)).reach(extents) < 2 ** (dtype.bits - 1)
 
@@ -170,9 +175,10 @@ class Simplifier:
                 return self._selection(condition, chosen, other)
             case Apply(name="arith.andi" | "arith.ori" | "arith.xori") if step.dtype == I1:
                 return self._logic(step.name, *sorted(step.operands))
-            case Apply(name="arith.extf", operands=(operand,)) if step.dtype == F32:
-                number = self.number(operand)
-                return None if number is None else self._keep(Literal.of(F32, number))
+            case Apply(name="arith.extf" | "arith.truncf", operands=(operand,)):
+                if (number := self.number(operand)) is not None and step.dtype in (F16, BF16, F32):
+                    with np.errstate(over="ignore"):
+                        return self._keep(Literal.of(step.dtype, to_numpy(step.dtype).type(number)))
         return None
 
     def _comparison(self, predicate: str, left: int, right: int) -> int | None:
@@ -183,7 +189,7 @@ class Simplifier:
         sides = self._formulas[left], self._formulas[right]
         gap = sides[0] - sides[1]
         is_signed = not predicate.startswith("u") or all(map(self.domain.is_natural, sides))
-        if not is_signed or not self._fits(gap * 2, INDEX):
+        if not is_signed or not self._fits(gap * 2, I64):
             return None
         if predicate in ("eq", "ne"):
             is_equal = self.both(self._is_natural(gap), self._is_natural(0 - gap))

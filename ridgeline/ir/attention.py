@@ -22,10 +22,12 @@ from ridgeline.ir.dispatch import (
     unused_ids,
 )
 from ridgeline.ir.dtypes import F32, I1, DType
-from ridgeline.ir.sizes import Size, size
+from ridgeline.ir.sizes import size
 
 ATTENTION = "iree_linalg_ext.attention"
 
+# Stands for the loop that IREE drops where there is only one key.
+_LONE_KEY = -1
 _IDENTITY = Body((Operand(F32, 0),), (0,))
 
 
@@ -53,7 +55,7 @@ def _spelled(op: Opaque, ids: Iterator[int]) -> list[Op] | None:
     if any(None in access.loops for access in accesses):
         return None
     q, k, v, scale, *masks, out = (_Over(a.tensor, _loops(a)) for a in accesses)
-    keys = [loop for loop in k.loops if loop not in (*q.loops, *out.loops)]
+    keys = [loop for loop in k.loops if loop not in (*q.loops, *out.loops)] or [_LONE_KEY]
     rows = [loop for loop in out.loops if loop in (*q.loops, *k.loops)]
     is_mask_known = all(
         {*mask.loops} <= {*rows, *keys} and (mask.dtype == I1 or _fits_f32(mask.dtype))
@@ -135,7 +137,7 @@ class _Writer:
     def __init__(self, operands: Sequence[_Over], ids: Iterator[int]) -> None:
         self.ops: list[Op] = []
         self._ids = ids
-        self._extents: dict[int, Size] = {}
+        self._extents = {_LONE_KEY: size(1)}
         for operand in operands:
             for loop, extent in zip(operand.loops, operand.tensor.shape, strict=True):
                 if loop not in self._extents or extent.static is not None:

@@ -25,7 +25,7 @@ from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import product, size
 from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, loops_for
 from ridgeline.kernels.expression.simplification import Simplifier
-from ridgeline.kernels.expression.steps import Expression, Layout, Placeholder, join_axes
+from ridgeline.kernels.expression.steps import Expression, Layout, Placeholder, Position, join_axes
 from ridgeline.kernels.families import contraction
 from ridgeline.kernels.families.attention.problem import HEAD_SIZES, AttentionProblem
 from ridgeline.kernels.families.attention.scores import read_scores
@@ -37,6 +37,7 @@ from ridgeline.kernels.families.family import OpForm
 FORMS: Sequence[OpForm] = ()
 
 _CASTS = ("arith.extf", "arith.truncf")
+_GROUP_SIZES = range(2, 65)
 # The numbers of the placeholders, while the weights are read.
 _PRODUCT, _SOFTMAX = range(2)
 
@@ -224,6 +225,19 @@ def _has_placeholder(factor: Factor) -> bool:
     return any(isinstance(step, Placeholder) for step in factor.expression.steps)
 
 
+def _group_and_queries(reading: _Reading, layouts: Sequence[Layout]) -> tuple[list[int], list[int]]:
+    """Out of the axes that share their keys and values. The others of those join the batch."""
+    extents, scores = reading.extents, reading.scores
+    sharing = (n for n in reading.rows if not reading.k.varies(n) and not reading.v.varies(n))
+    *outer, last = join_axes(sharing, extents, layouts) or [[]]
+    counts = [(loops, product(extents[loop] for loop in loops).static) for loops in (*outer, last)]
+    # IREE drops the axis of a lone query. A formula of the key alone is then its mask.
+    has_formula = any(isinstance(step, Position) for step in scores.expression.steps)
+    if has_formula and not any(map(scores.varies, last)) and counts[-1][1] in _GROUP_SIZES:
+        return last, []
+    return next((loops for loops, count in reversed(counts[:-1]) if count), []), last
+
+
 def _arrange(reading: _Reading, epilogue: Expression) -> AttentionProblem:
     """Sorts the parallel axes into the batch, the group, the queries and the width."""
     q, k, v, scores, extents = reading.q, reading.k, reading.v, reading.scores, reading.extents
@@ -238,10 +252,7 @@ def _arrange(reading: _Reading, epilogue: Expression) -> AttentionProblem:
         raise Declined("fused attention takes static head sizes that are multiples of 8 up to 256")
 
     by_query = [*q.expression.layouts, *scores.expression.layouts, *epilogue.layouts]
-    sharing = [loop for loop in reading.rows if not k.varies(loop) and not v.varies(loop)]
-    *outer, queries = join_axes(sharing, extents, by_query) or [[]]
-    static = (loops for loops in outer if product(extents[loop] for loop in loops).static)
-    group = [[], *static][-1]
+    group, queries = _group_and_queries(reading, by_query)
     batch = [loop for loop in reading.rows if loop not in (*group, *queries)]
 
     preparation: list[ElementwiseProblem] = []
