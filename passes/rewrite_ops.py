@@ -6,7 +6,7 @@ It runs on a program's source. `frontend` has a rule for each such op.
 from iree.compiler import ir
 
 from ridgeline.passes.analysis.handles import descendants
-from ridgeline.passes.frontend import aten, attention, onnx  # noqa: F401  They fill the table.
+from ridgeline.passes.frontend import aten, onnx, onnx_attention  # noqa: F401  They fill the table.
 from ridgeline.passes.frontend.table import RULES, Op, source_name
 from ridgeline.passes.frontend.tensors import Tensor, TensorType, emit
 from ridgeline.passes.options import Options
@@ -38,9 +38,9 @@ def _rewrite(op: ir.Operation) -> None:
     if replacement is None:
         return
     tensors = [replacement] if isinstance(replacement, Tensor) else replacement
-    used = [
-        each for each in zip(op.results, read.results, tensors, strict=True) if _is_used(each[0])
-    ]
+    # An ONNX op may leave out its last results.
+    results = zip(op.results, read.results, tensors[: len(op.results)], strict=True)
+    used = [each for each in results if _is_used(each[0])]
     if any(tensor is None for *_, tensor in used):
         return
     for result, declared, tensor in used:

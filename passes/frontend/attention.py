@@ -4,10 +4,19 @@ IREE's own import takes only masks of the query's rank and one dynamic batch axi
 the scale to the query's type, and copies masks and shared keys for every head.
 """
 
+import math
 from collections.abc import Sequence
 
 from ridgeline.passes.frontend.table import Replacement, rule
-from ridgeline.passes.frontend.tensors import Tensor, TensorType, arange, broadcast, structured
+from ridgeline.passes.frontend.tensors import (
+    Tensor,
+    TensorType,
+    arange,
+    broadcast,
+    full,
+    structured,
+    where,
+)
 
 _SCALE = 3  # Its place among the operands.
 
@@ -57,6 +66,32 @@ def flash_attention_for_cpu(
     scale: float | None,
 ) -> Replacement:
     return attention(query, key, value, mask, dropout, is_causal, scale, enable_gqa=True), None
+
+
+def capped_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None, cap: float
+) -> Tensor | None:
+    """Of operands with four axes. It is spelled out, since IREE's op has no soft cap."""
+    (_, heads, _, depth), shared_heads = query.shape, key.shape[1]
+    if not (heads and shared_heads and depth):
+        return None
+
+    def repeated(x: Tensor) -> Tensor:
+        batch, _, *matrix = x.sizes()
+        return (
+            x.unsqueeze(2)
+            .expand([batch, shared_heads, heads // shared_heads, *matrix])
+            .flatten(1, 2)
+        )
+
+    scores = (query @ repeated(key).transpose(2, 3)).widened()
+    scores = (scores * ((depth**-0.5 if scale is None else scale) / cap)).apply("tanh") * cap
+    if mask is not None:
+        is_added = mask.is_float
+        scores = scores + mask.to(scores.dtype) if is_added else where(mask, scores, -math.inf)
+    weights = scores.apply("softmax.int", -1, None)
+    weights = where(scores.compare("eq", -math.inf), full([], 0.0, scores.dtype), weights)
+    return weights.to(value.dtype) @ repeated(value)
 
 
 def _attend(
