@@ -4,20 +4,22 @@ Integer arithmetic on positions becomes one `Position`, even after IREE has flat
 A comparison of such numbers becomes `position >= 0` or a constant, and a gather by them a `Read`.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.bodies import Apply, Literal, SizeValue
-from ridgeline.ir.dtypes import BF16, F16, F32, I1, I64, INDEX, DType
+from ridgeline.ir.dtypes import F32, I1, I64, INDEX, DType
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import Size, Symbol, size, total
 from ridgeline.kernels.expression.steps import (
     Expression,
     Gather,
     Layout,
+    Placeholder,
     Position,
     Read,
     Step,
@@ -26,6 +28,16 @@ from ridgeline.kernels.expression.steps import (
 _CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui", "arith.trunci")
 _QUOTIENTS = ("arith.divsi", "arith.divui", "arith.floordivsi")
 _REMAINDERS = ("arith.remsi", "arith.remui")
+# By an op's predicate, or else its name.
+_FOLDED: dict[str, Callable[..., float]] = {
+    "arith.extf": float,
+    "arith.truncf": float,
+    "arith.addf": operator.add,
+    "arith.subf": operator.sub,
+    "arith.mulf": operator.mul,
+    "oeq": operator.eq,
+    "une": operator.ne,
+}
 # No memory holds a tensor with a longer axis.
 _LONGEST_AXIS = 2**48
 
@@ -40,11 +52,16 @@ class Simplifier:
         self._formulas: dict[int, Size] = {}
         self.false, self.true = (self.add(Literal(I1, truth)) for truth in (0, 1))
 
-    def copy(self, expression: Expression, step: int) -> int:
-        """Adds a step of `expression`, with all that it needs."""
+    def copy(self, expression: Expression, step: int, placeholder: int | None = None) -> int:
+        """Adds a step of `expression`, with all that it needs and perhaps another `placeholder`."""
         placed: dict[int, int] = {}
         for position in expression.needed_for(step):
-            placed[position] = self.add(_renumbered(expression.steps[position], placed))
+            own = expression.steps[position]
+            if isinstance(own, Placeholder) and placeholder is not None:
+                own = Apply(own.dtype, "arith.truncf", (placeholder,))
+                placed[position] = placeholder if own.dtype == F32 else self.add(own)
+            else:
+                placed[position] = self.add(_renumbered(own, placed))
         return placed[step]
 
     def extract(self, *roots: int) -> tuple[Expression, list[int]]:
@@ -161,7 +178,7 @@ class Simplifier:
 
         caps = {s: longest(s) for part in (*shape, formula) for s in part.symbols}
         extents = tuple(extent.substitute(caps) for extent in shape)
-        return self._layout(formula.substitute(caps)).reach(extents) < 2 ** (dtype.bits - 1)
+        return self._layout(formula.substitute(caps)).reach(extents) < 1 << dtype.bits - 1
 
     def _simpler(self, step: Step) -> int | None:
         match step:
@@ -175,11 +192,33 @@ class Simplifier:
                 return self._selection(condition, chosen, other)
             case Apply(name="arith.andi" | "arith.ori" | "arith.xori") if step.dtype == I1:
                 return self._logic(step.name, *sorted(step.operands))
-            case Apply(name="arith.extf" | "arith.truncf", operands=(operand,)):
-                if (number := self.number(operand)) is not None and step.dtype in (F16, BF16, F32):
-                    with np.errstate(over="ignore"):
-                        return self._keep(Literal.of(step.dtype, to_numpy(step.dtype).type(number)))
+            case Apply(name="arith.uitofp", operands=(flag,)) if self.steps[flag].dtype == I1:
+                return self.select(flag, *(self.add(Literal.of(step.dtype, n)) for n in (1, 0)))
+            case Apply() if (step.predicate or step.name) in _FOLDED:
+                return self._folded(step)
         return None
+
+    def _folded(self, step: Apply) -> int | None:
+        """Of constants, or of a choice between two, as in `(1 - mask) * lowest`."""
+        numbers = [self.number(operand) for operand in step.operands]
+        if None not in numbers:
+            return self._constant(step, _FOLDED[step.predicate or step.name](*numbers))
+        at = numbers.index(None)
+        match self.steps[step.operands[at]]:
+            case Apply(name="arith.select", operands=(condition, *arms)) if numbers.count(
+                None
+            ) == 1 and None not in map(self.number, arms):
+                before, after = step.operands[:at], step.operands[at + 1 :]
+                cases = (replace(step, operands=(*before, arm, *after)) for arm in arms)
+                return self.select(condition, *map(self.add, cases))
+        return None
+
+    def _constant(self, step: Apply, number: float) -> int | None:
+        """Arithmetic is folded only where it is exact."""
+        with np.errstate(over="ignore"):
+            rounded = float(to_numpy(step.dtype).type(number))
+        is_known = rounded == number or (step.name == "arith.truncf" and step.dtype.bits >= 16)
+        return self._keep(Literal.of(step.dtype, rounded)) if is_known else None
 
     def _comparison(self, predicate: str, left: int, right: int) -> int | None:
         if left == right and predicate in ("eq", "ne"):

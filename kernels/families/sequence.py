@@ -13,6 +13,8 @@ from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.dispatch import (
     Dispatch,
     Load,
+    Op,
+    Softmax,
     Store,
     View,
     live_ops,
@@ -106,8 +108,7 @@ def _untuned(family: Family[Any, Any], problem: Any, request: Request) -> Part:
 
 def _cut(dispatch: Dispatch, scratch_numbers: Iterator[int]) -> tuple[Dispatch, Dispatch]:
     """The first reduction, which stores its results in scratch, and the rest, which loads them."""
-    reduction = dispatch.first_reduction
-    assert reduction is not None
+    reduction = _with_followers(dispatch)
     at, used = dispatch.ops.index(reduction), {t for op in dispatch.ops for t in operands_of(op)}
     views = {}
     for result in (result for result in results_of(reduction) if result.id in used):
@@ -118,6 +119,18 @@ def _cut(dispatch: Dispatch, scratch_numbers: Iterator[int]) -> tuple[Dispatch, 
     rest = list(dispatch.ops)
     rest[at : at + 1] = (Load(*loaded) for loaded in views.items())
     return replace(dispatch, ops=live_ops(head)), replace(dispatch, ops=live_ops(rest))
+
+
+def _with_followers(dispatch: Dispatch) -> Op:
+    """The first reduction, or what attention makes of its softmax, which saves a pass."""
+    reduction = dispatch.first_reduction
+    assert reduction is not None
+    if isinstance(reduction, Softmax):
+        factors = {a.tensor for nest in dispatch.nests if nest.reduction_loops for a in nest.inputs}
+        for nest in (nest for nest in dispatch.nests if nest.results[0] in factors):
+            if [access.tensor for access in nest.inputs] == [reduction.result, reduction.input]:
+                return nest
+    return reduction
 
 
 def _by_result(dispatch: Dispatch) -> list[Dispatch]:

@@ -14,11 +14,15 @@ from ridgeline.ir.attention import has_attention_op
 from ridgeline.ir.dispatch import Softmax
 from ridgeline.kernels.families.attention import matching
 from ridgeline.passes.analysis import Site
-from ridgeline.passes.fusion.groups import RESHAPE, Group
+from ridgeline.passes.analysis.aliasing import origin
+from ridgeline.passes.fusion.groups import Group
 from ridgeline.passes.fusion.known_operands import Constants, with_known_sizes
 
 # How well a group would be served. With 0 it is not formed, and it grows only without a loss.
 Grade: TypeAlias = Callable[[Group], int]
+
+# Of the sites from the first product up to the softmax.
+_LONGEST_CHAIN = 6
 
 
 def gather_attention(sites: Sequence[Site], grade: Grade) -> list[Group]:
@@ -51,9 +55,10 @@ class _FreeSites:
 
     def __init__(self, sites: Sequence[Site]) -> None:
         self._groups = {site.op: Group.of(site) for site in sites}
-        self._feeding: dict[ir.Operation | None, list[ir.Operation]] = defaultdict(list)
+        self._producers: dict[ir.Operation, list[ir.Operation]] = defaultdict(list)
         for op, group in self._groups.items():
-            self._feeding[group.only_user()].append(op)
+            for user in group.users():
+                self._producers[user].append(op)
 
     def take(self, group: Group) -> None:
         for site in group.sites:
@@ -65,12 +70,11 @@ class _FreeSites:
         if group and has_attention_op(center.dispatch):
             yield group
         elif group and (later := self._until_product(group)):
-            for earlier in self._since_product(group):
-                core: Group | None = group
-                for each in earlier:
-                    core = core and each.followed_by(core, reindexes=True)
-                for each in later:
-                    core = core and core.followed_by(each, reindexes=True)
+            for earlier in self._since_product(group, _LONGEST_CHAIN):
+                # A safe softmax has one more reader of the scores, which finds the empty rows.
+                readers = (self._groups.get(op) for each in earlier for op in each.users())
+                parts = {g.leader.id: g for g in (*earlier, *filter(None, readers), *later)}
+                core = _merged([parts[at] for at in sorted(parts)])
                 if core and matching.is_attention(core.dispatch):
                     yield core
 
@@ -91,12 +95,12 @@ class _FreeSites:
         return group
 
     def _neighbours(self, group: Group) -> Iterator[Group]:
-        yield from self._feeders(group)
+        yield from (producer for producer in self._feeding(group) if producer.feeds_only(group))
         if user := self._groups.get(group.only_user()):
             yield user
 
-    def _feeders(self, group: Group) -> Iterator[Group]:
-        ops = (op for site in group.sites for op in self._feeding[site.op])
+    def _feeding(self, group: Group) -> Iterator[Group]:
+        ops = (op for site in group.sites for op in self._producers[site.op])
         return (self._groups[op] for op in ops if op in self._groups)
 
     def _until_product(self, group: Group) -> list[Group] | None:
@@ -107,25 +111,24 @@ class _FreeSites:
                 return chain if user.dispatch.has_product else None
         return None
 
-    def _since_product(self, group: Group) -> Iterator[list[Group]]:
-        """Each chain has the latest site first."""
-        for feeder in self._feeders(group):
-            if feeder.dispatch.has_product:
-                yield [feeder]
-            elif feeder.dispatch.is_parallel:
-                yield from ([feeder, *chain] for chain in self._since_product(feeder))
+    def _since_product(self, group: Group, length: int) -> Iterator[list[Group]]:
+        for producer in self._feeding(group):
+            if producer.dispatch.has_product:
+                yield [producer]
+            elif producer.dispatch.is_parallel and length > 1:
+                yield from ([producer, *rest] for rest in self._since_product(producer, length - 1))
+
+
+def _merged(groups: Sequence[Group]) -> Group | None:
+    """As one, if only the last has a result that is used elsewhere."""
+    merged: Group | None = groups[-1]
+    for group in reversed(groups[:-1]):
+        is_private = merged is not None and group.feeds_only(merged)
+        merged = group.followed_by(merged, reindexes=True) if merged and is_private else None
+    return merged
 
 
 def _is_recomputed(producer: Group, attention: Group) -> bool:
     """Whether it makes a mask or a bias that is better worked out again at each score."""
-    dispatch = producer.dispatch
-    read = {attention.operands[at] for at in matching.score_buffers(attention.dispatch)}
-    return matching.is_cheap(dispatch) and any(
-        result in read or any(view in read for view in _reshapes(result))
-        for result in producer.results.values()
-    )
-
-
-def _reshapes(value: ir.Value) -> Iterator[ir.Value]:
-    users = (use.owner.operation for use in value.uses)
-    return (user.result for user in users if user.name == RESHAPE)
+    masks = {origin(attention.operands[at]) for at in matching.score_buffers(attention.dispatch)}
+    return matching.is_cheap(producer.dispatch) and not masks.isdisjoint(producer.results.values())

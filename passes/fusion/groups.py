@@ -54,11 +54,23 @@ class Group:
 
     def only_user(self) -> ir.Operation | None:
         """The one op, in the same block, that uses this group's results, perhaps reshaped."""
-        reshape = self._reshape()
-        return self._only_user_of(self.results.values() if reshape is None else reshape.results)
+        direct = {use.owner.operation for value in self.results.values() for use in value.uses}
+        users = self.users()
+        user = users.pop() if len(direct) == len(users) == 1 else None
+        return user if user is not None and user.block == self.leader.op.block else None
+
+    def users(self) -> set[ir.Operation]:
+        """The ops that use its results, perhaps reshaped."""
+        reshapes = self._reshapes()
+        values = (*self.results.values(), *(reshape.result for reshape in reshapes))
+        return {use.owner.operation for value in values for use in value.uses}.difference(reshapes)
+
+    def feeds_only(self, consumer: "Group") -> bool:
+        users, ops = self.users(), {site.op for site in consumer.sites}
+        return bool(users) and users <= ops and self.leader.op.block == consumer.leader.op.block
 
     def followed_by(self, consumer: "Group", *, reindexes: bool = False) -> "Group | None":
-        """This group and its only user's as one, if their dispatches can be merged."""
+        """This group and the only one that it feeds as one, if their dispatches can be merged."""
         # Merging puts this group's reads off until the consumer runs.
         read = (self.operands[b.id] for b in self.dispatch.buffers if b.access == "readonly")
         if any(is_overwritten_before(value, consumer.leader.op) for value in read):
@@ -68,7 +80,7 @@ class Group:
             for buffer in self.dispatch.buffers
         }
         absorbed = [*self.absorbed, self.leader.op]
-        if (reshape := self._reshape()) is not None:
+        for reshape in self._reshapes():
             held[reshape.result] = held[reshape.operands[0]]
             absorbed.append(reshape)
         same = {at: held[value] for at, value in consumer.operands.items() if value in held}
@@ -87,14 +99,9 @@ class Group:
         )
         return None if overlapped(merged.operands, merged.results) else merged
 
-    def _reshape(self) -> ir.Operation | None:
-        user = self._only_user_of(self.results.values())
-        return user if user is not None and user.name == RESHAPE else None
-
-    def _only_user_of(self, values: Iterable[ir.Value]) -> ir.Operation | None:
-        users = {use.owner.operation for value in values for use in value.uses}
-        user = users.pop() if len(users) == 1 else None
-        return user if user is not None and user.block == self.leader.op.block else None
+    def _reshapes(self) -> list[ir.Operation]:
+        users = (use.owner.operation for value in self.results.values() for use in value.uses)
+        return [op for op in users if op.name == RESHAPE and op.block == self.leader.op.block]
 
 
 def form_groups(

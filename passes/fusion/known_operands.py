@@ -19,7 +19,16 @@ from ridgeline.ir.bodies import (
     SizeValue,
     Step,
 )
-from ridgeline.ir.dispatch import Load, LoopNest, Op, View, generated, unused_ids
+from ridgeline.ir.dispatch import (
+    ConstantTensor,
+    Load,
+    LoopNest,
+    Op,
+    Shape,
+    View,
+    generated,
+    unused_ids,
+)
 from ridgeline.ir.dtypes import I1, I32, I64, INDEX, DType
 from ridgeline.ir.sizes import Size
 from ridgeline.passes.analysis.handles import attribute_of, definer
@@ -65,19 +74,18 @@ class Constants:
         gathered = {step.tensor_id for step in steps if isinstance(step, Extract)}
         ops: list[Op] = []
         for op in dispatch.ops:
-            if (
-                isinstance(op, Load)
-                and op.view.buffer.id in buffers
-                and op.result.id not in gathered
-                and (body := self._body(group.operands[op.view.buffer.id], op.view))
-            ):
-                ops += generated(op.result, next(ids), body)
+            if isinstance(op, Load | ConstantTensor) and op.result.id not in gathered:
+                if isinstance(op, ConstantTensor):
+                    body = _fitted(op.data, op.result.dtype, op.result.shape)
+                else:
+                    body = self._body(group, op.view) if op.view.buffer.id in buffers else None
+                ops += generated(op.result, next(ids), body) if body else [op]
             else:
                 ops.append(op)
         return replace(group, dispatch=replace(dispatch, ops=tuple(ops)))
 
-    def _body(self, value: ir.Value, view: View) -> Body | None:
-        if (attribute := _constant_behind(value)) is None:
+    def _body(self, group: Group, view: View) -> Body | None:
+        if (attribute := _constant_behind(group.operands[view.buffer.id])) is None:
             return None
         if (attribute, view) not in self._bodies:
             self._bodies[attribute, view] = _formula(attribute, view)
@@ -103,16 +111,19 @@ def _formula(attribute: ir.Attribute, view: View) -> Body | None:
         return Body((literal,), (0,))
     if not view.is_dense or not 0 < view.buffer.elements.high <= _MOST_ELEMENTS:
         return None
-    if (data := constant_bytes(attribute, dtype)) is None:
-        return None
-    array = np.frombuffer(data, to_numpy(dtype)).reshape([extent.high for extent in view.shape])
+    data = constant_bytes(attribute, dtype)
+    return None if data is None else _fitted(data, dtype, view.shape)
+
+
+def _fitted(data: bytes, dtype: DType, shape: Shape) -> Body | None:
+    array = np.frombuffer(data, to_numpy(dtype)).reshape([extent.high for extent in shape])
     steps = _ramp(array, dtype) or _banded(array, dtype)
     return Body(tuple(steps), (len(steps) - 1,)) if steps else None
 
 
 def _ramp(array: np.ndarray, dtype: DType) -> list[Step] | None:
     """Integers that rise or fall evenly along each axis."""
-    if dtype not in (I32, I64):
+    if dtype not in (I32, I64) or not array.size:
         return None
     steps: list[Step] = [Literal.of(dtype, array.flat[0])]
     for axis in (axis for axis, extent in enumerate(array.shape) if extent > 1):

@@ -15,15 +15,18 @@ from ridgeline.kernels.expression.steps import Expression, Gather, Placeholder, 
 from ridgeline.kernels.families.attention.problem import Band, Mask, Scores
 
 _FAINT = -(2.0**120)
+# Models hide a key by adding this much, or more.
+_MASKING = -1e4
 _CASTS = ("arith.extf", "arith.truncf")
 # The kernels multiply by the scale and by log2(e) in one f32.
 _SCALES = (2.0**-60, 2.0**60)
 
 
-def read_scores(expression: Expression, score: int, shape: Shape) -> Scores:
-    """`shape` ends with the group, the queries and the keys."""
+def read_scores(expression: Expression, score: int, shape: Shape, gain: float = 1.0) -> Scores:
+    """`shape` ends with the group, the queries and the keys. The product is `gain` times ours."""
     steps = _Steps(Domain(shape))
-    score = steps.widened(steps.copy(expression, score))
+    product = _scaled(steps, steps.add(Placeholder(F32, 0)), gain)
+    score = steps.widened(steps.copy(expression, score, product))
     band = _band(steps, _Splitter(steps, Band()).score(score))
     parts = _Splitter(steps, band).score(score)
     conditions = parts.hides, parts.is_faint, parts.is_neutral
@@ -61,8 +64,6 @@ class _Steps(Simplifier):
     def widened(self, position: int) -> int:
         """In f32, without the roundings that the program makes as it passes scores along."""
         step = self.steps[position]
-        if isinstance(step, Placeholder):
-            return self.add(Placeholder(F32, step.number))
         if isinstance(step, Apply) and step.name != "arith.bitcast":
             types = [self.steps[operand].dtype for operand in step.operands]
             if step.name == "arith.extf" or (step.name in _CASTS and self.has_product(position)):
@@ -143,7 +144,7 @@ class _Splitter:
         inputs = steps.inputs(position)
         numbers = [step.number for step in inputs if isinstance(step, Literal)]
         only_converts = all(step.name in _CASTS for step in inputs if isinstance(step, Apply))
-        return steps.may_mask(position) and (only_converts or min(numbers, default=0) <= _FAINT)
+        return steps.may_mask(position) and (only_converts or min(numbers, default=0) <= _MASKING)
 
     def _bias(self, position: int, gain: float) -> _Parts:
         steps = self._steps
