@@ -59,12 +59,14 @@ class Request:
     """What is asked of a family, beside the dispatch itself.
 
     `correct` is the ranker's method of that name, where it has learnt this family on this target.
+    Work that `must_be_ours` is not to be declined for IREE's sake.
     """
 
     target: Target
     assumed: Callable[[Symbol], int]
     allow_tf32: bool = False
     correct: Callable[..., list[float]] | None = None
+    must_be_ours: bool = False
 
     def expected(self, formula: SizeLike) -> int:
         """A size as the estimates take it. Speed may depend on this, but never the result."""

@@ -1,7 +1,8 @@
 """Runs a dispatch that is too much for any one kernel as a sequence of the other families' kernels.
 
 IREE fuses some work that no thread can do in one go, such as a row sum and then a softmax of the
-columns. Its own code for that is slow, and sums 16-bit floats in 16 bits.
+columns. Its own code for that is slow, and sums 16-bit floats in 16 bits. Attention that cannot be
+fused is run so too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ from ridgeline.ir.dispatch import (
     row_major_strides,
 )
 from ridgeline.ir.sizes import product, size
+from ridgeline.kernels.families.attention.matching import is_attention
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant, scratch_buffer
 from ridgeline.targets.gpus import Target
 
@@ -54,6 +56,7 @@ class KernelSequence(Family[Sequence[Part], SequenceSchedule]):
     def match(self, dispatch: Dispatch, request: Request) -> list[Part] | None:
         """Cuts off one reduction after another, until the rest is taken whole or store by store."""
         parts, scratch_numbers = [], count(_FIRST_SCRATCH)
+        request = replace(request, must_be_ours=is_attention(dispatch))
         while dispatch.reduces:
             head, dispatch = _cut(dispatch, scratch_numbers)
             if (part := self._fastest(head, request)) is None:

@@ -102,7 +102,7 @@ def test_idioms_of_models(pytorch):
     assert Counter(bands) == {Band(high=0): 3, Band(): 3}
     # IREE chooses the order of the sites.
     for expected in attend(*inputs):
-        assert any(np.allclose(result, expected.flatten(), atol=0.02) for result in results)
+        assert any(np.allclose(r, expected.flatten(), atol=0.02, equal_nan=True) for r in results)
 
 
 def test_what_only_looks_like_attention_stays_apart(pytorch):

@@ -15,8 +15,8 @@ SMALL = Attention(batch=2, heads=2, queries=9, keys=11, head_size=12, precision=
 @pytest.mark.parametrize(
     ("target", "operator"),
     [
-        ("h100", replace(SMALL, mask="causal", kv_heads=1, layout="blhd")),
-        ("gfx942", replace(SMALL, mask="causal_padding", precision="f16")),
+        ("gfx942", replace(SMALL, mask="causal", kv_heads=1, layout="blhd")),
+        ("h100", replace(SMALL, mask="causal_padding", precision="f16")),
     ],
 )
 def test_it_is_two_gemms_and_a_softmax(target, operator):
