@@ -223,6 +223,9 @@ class Simplifier:
     def _comparison(self, predicate: str, left: int, right: int) -> int | None:
         if left == right and predicate in ("eq", "ne"):
             return self.true if predicate == "eq" else self.false
+        match self.steps[left]:
+            case Apply(name="math.absi", operands=(signed,)) if predicate[0] == "s":
+                return self._magnitude_comparison(predicate, signed, right)
         if left not in self._formulas or right not in self._formulas:
             return None
         sides = self._formulas[left], self._formulas[right]
@@ -235,6 +238,17 @@ class Simplifier:
             return is_equal if predicate == "eq" else self.negation(is_equal)
         excess = {"ge": gap, "gt": gap - 1, "le": 0 - gap, "lt": -1 - gap}
         return self._is_natural(excess[predicate[1:]])
+
+    def _magnitude_comparison(self, predicate: str, signed: int, bound: int) -> int | None:
+        """As of a window that reaches both ways."""
+        if signed not in self._formulas:
+            return None
+        dtype = self.steps[signed].dtype
+        negated = self.apply("subi", dtype, self.add(Literal(dtype, 0)), signed)
+        if negated not in self._formulas:
+            return None
+        sides = (self.apply("cmpi", I1, x, bound, predicate=predicate) for x in (signed, negated))
+        return self.both(*sides) if predicate[1] == "l" else self.either(*sides)
 
     def _is_natural(self, formula: Size) -> int:
         if self.domain.is_natural(formula):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.attention import has_attention_op, spell_out
-from ridgeline.ir.bodies import Apply, Literal, LoopIndex, Operand
+from ridgeline.ir.bodies import Literal, LoopIndex, Operand
 from ridgeline.ir.dispatch import (
     Dispatch,
     Load,
@@ -78,14 +78,11 @@ def score_buffers(dispatch: Dispatch) -> set[int]:
 
 
 def is_cheap(dispatch: Dispatch) -> bool:
-    """Whether it is elementwise work without functions, which reads little more than it writes.
-
-    That goes for a cast of a padding vector too, which is nothing beside the scores.
-    """
+    """Whether it is elementwise, has no functions, and reads at most two tensors of its size."""
     if not dispatch.is_parallel or len(dispatch.stores) != 1:
         return False
-    steps = [step for nest in dispatch.nests for step in nest.body.steps]
-    if any(isinstance(step, Apply) and step.name.startswith("math.") for step in steps):
+    names = (getattr(step, "name", "") for nest in dispatch.nests for step in nest.body.steps)
+    if any(name.startswith("math.") and not name.startswith("math.abs") for name in names):
         return False
     written = contraction.magnitude(product(dispatch.stores[0].view.shape))
     views = (op.view for op in dispatch.ops if isinstance(op, Load))

@@ -125,6 +125,15 @@ def test_the_mask_keeps_only_what_the_band_does_not_say():
     assert scores.mask.expression.layouts == [layout(0, 0, KEYS, 1)]
 
 
+def test_a_window_may_reach_both_ways():
+    f = Formula()
+    distance = f.op("math.absi", f.add(Position(INDEX, layout(0, 0, 1, -1))))
+    is_far = f.add(Apply(I1, "arith.cmpi", (distance, f.add(Literal(INDEX, 2))), "sgt"))
+    f.op("arith.select", is_far, f.real(-math.inf), 0)
+    scores = f.read()
+    assert (scores.band, scores.mask) == (Band(size(-2), size(2)), None)
+
+
 @pytest.mark.parametrize(("distance", "band"), [(0, Band(high=size(0))), (-1, Band())])
 def test_faint_keys_are_outside_the_band_only_if_each_query_has_another(distance, band):
     f = Formula()
