@@ -73,6 +73,9 @@ def multi_head_attention(
     q, k, v = (_heads(x, num_heads) for x in (query, key, value))
     if not (q and k and v):
         return None
+    # ONNX Runtime's back ends disagree on causal attention to another sequence.
+    if unidirectional and (key.rank == 4 or q.shape[2] != k.shape[2]):
+        return None
     k, v = _after(past_key, k), _after(past_value, v)
     if padding is not None:
         is_token = padding.compare("gt", 0).unsqueeze(1).unsqueeze(1)
