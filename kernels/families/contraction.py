@@ -173,6 +173,7 @@ def as_read(
     """The factor as a matrix in memory, which an added `preparation` writes if it is not one."""
     if (
         (read := factor.read)
+        and all(map(factor.varies, (*side, *k)))
         and len(join_axes(k, extents, [read.layout])) <= 1
         and any(not run or read.layout.strides[run[-1]] == 1 for run in (side, k))
     ):

@@ -53,7 +53,8 @@ main (float[2, L, 32] q, float[2, L, 16] k, float[2, L, 16] v, float[2, 2, P, 8]
     => (float[2, L, 32] a, float[2, L, 32] b, float[2, L, 32] c, float[2, 2, T, 8] keys,
         float[2, 2, T, 8] values, float[2, 2, P, 8] d) {
   a = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1, scale=0.5>(q, k, v, bias)
-  b, keys, values = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(q, k, v, flags, past, past)
+  b, keys, values = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(
+      q, k, v, flags, past, past)
   c = Attention<q_num_heads=4, kv_num_heads=2, softcap=2.0>(q, k, v, flags, past, past)
   d = Attention(past, past, past)
 }"""
@@ -76,7 +77,8 @@ def test_multi_head_attention(tmp_path):
         <ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>
         main (float[2, 5, 16] q, float[2, 5, 16] k, float[2, 5, 16] v, float[48] bias,
               int32[2, 5] padding) => (float[2, 5, 16] y) {
-          y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, v, bias, padding)
+          y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(
+              q, k, v, bias, padding)
         }""")
     random = np.random.default_rng(0)
     operands = random.standard_normal((3, 2, 5, 16), np.float32)

@@ -127,7 +127,9 @@ def _arrange(reading: Reading, epilogue: Expression) -> AttentionProblem:
     unused = (size(0),) * len(reading.depth)
     epilogue = epilogue.with_layouts(lambda at: Layout(at.offset, at.strides + unused))
     width = v.in_memory_order([loop for loop in reading.parallel if loop not in reading.rows])
-    if len(join_axes(width, extents, epilogue.layouts)) > 1 or any(map(q.varies, width)):
+    if any(factor.varies(loop) for factor in (q, k, scores) for loop in width):
+        raise Declined("it takes only a part of its softmax")
+    if len(join_axes(width, extents, epilogue.layouts)) > 1:
         raise Declined("the values of one head are not evenly spaced in its result")
     depth = q.in_memory_order(reading.depth)
     sizes = [product(extents[loop] for loop in loops).static or 0 for loops in (depth, width)]

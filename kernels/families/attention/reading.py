@@ -151,8 +151,9 @@ class Reading:
 
         def uncast(position: int) -> int:
             step = steps[position]
-            is_cast = isinstance(step, Apply) and step.name in _CASTS
-            return uncast(step.operands[0]) if isinstance(step, Apply) and is_cast else position
+            if isinstance(step, Apply) and step.name in _CASTS and step.dtype.bits >= 16:
+                return uncast(step.operands[0])
+            return position
 
         def is_placeholder(position: int, number: int) -> bool:
             step = steps[uncast(position)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from ridgeline.errors import Declined
 from ridgeline.ir.bodies import Apply, Literal
 from ridgeline.ir.dispatch import Shape, loop_symbol
 from ridgeline.ir.dtypes import F32, I1
@@ -62,9 +63,11 @@ class _Steps(Simplifier):
         return self.add(Literal.of(F32, number))
 
     def widened(self, position: int) -> int:
-        """In f32, without the roundings that the program makes as it passes scores along."""
+        """In f32, without the roundings to 16 bits with which a program passes scores along."""
         step = self.steps[position]
-        if isinstance(step, Apply) and step.name != "arith.bitcast":
+        if step.dtype.bits > F32.bits:
+            raise Declined(f"it computes its scores in {step.dtype}")
+        if isinstance(step, Apply) and step.name != "arith.bitcast" and step.dtype.bits >= 16:
             types = [self.steps[operand].dtype for operand in step.operands]
             if step.name == "arith.extf" or (step.name in _CASTS and self.has_product(position)):
                 return self.widened(step.operands[0])

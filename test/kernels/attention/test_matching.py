@@ -120,12 +120,25 @@ def test_what_only_looks_like_attention_stays_apart(pytorch):
             scores[5].float().softmax(-1) @ v.float(),
             torch.where(scores[6] < -1, 0, scores[6].softmax(-1)) @ v,
             (scores[7] + scores[7].mT).softmax(-1) @ v,
-            scores[8].softmax(-1) @ v,
+            scores[8].softmax(-1).to(torch.float8_e4m3fn).half() @ v,
+            scores[9].softmax(-1) @ v,
         )
 
     with attention_groups(
-        pytorch.exported(lookalikes, *torch.randn(20, 2, 16, 16).half())
+        pytorch.exported(lookalikes, *torch.randn(22, 2, 16, 16).half())
     ) as found:
         _, (group,) = found
         first = recognize(group.dispatch).q.buffer
-        assert origin(group.operands[first.id]).owner.operands[0].arg_number == 18
+        assert origin(group.operands[first.id]).owner.operands[0].arg_number == 20
+
+
+def test_values_that_are_one_for_all_keys_are_written_out(pytorch):
+    def attend(q, k, v):
+        return (q @ k.mT).softmax(-1) @ v[:, None].expand(2, 16, 16)
+
+    q, k, v = pytorch.torch.randn(3, 2, 16, 16).half()
+    with attention_groups(pytorch.exported(attend, q, k, v[:, 0])) as (_, (group,)):
+        problem = recognize(group.dispatch)
+    assert [step.expression.written_buffers for step in problem.preparation] == [
+        (problem.v.buffer,)
+    ]
