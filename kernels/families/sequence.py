@@ -1,7 +1,8 @@
 """Runs a dispatch that is too much for any one kernel as a sequence of the other families' kernels.
 
 IREE fuses some work that no thread can do in one go, such as a row sum and then a softmax of the
-columns. Its own code for that is slow, and sums 16-bit floats in 16 bits.
+columns. Its own code for that is slow, and sums 16-bit floats in 16 bits. Attention that cannot be
+fused is run so too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,8 @@ from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.dispatch import (
     Dispatch,
     Load,
+    Op,
+    Softmax,
     Store,
     View,
     live_ops,
@@ -21,6 +24,7 @@ from ridgeline.ir.dispatch import (
     row_major_strides,
 )
 from ridgeline.ir.sizes import product, size
+from ridgeline.kernels.families.attention.matching import is_attention
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant, scratch_buffer
 from ridgeline.targets.gpus import Target
 
@@ -52,6 +56,7 @@ class KernelSequence(Family[Sequence[Part], SequenceSchedule]):
     def match(self, dispatch: Dispatch, request: Request) -> list[Part] | None:
         """Cuts off one reduction after another, until the rest is taken whole or store by store."""
         parts, scratch_numbers = [], count(_FIRST_SCRATCH)
+        request = replace(request, must_be_ours=is_attention(dispatch))
         while dispatch.reduces:
             head, dispatch = _cut(dispatch, scratch_numbers)
             if (part := self._fastest(head, request)) is None:
@@ -106,8 +111,7 @@ def _untuned(family: Family[Any, Any], problem: Any, request: Request) -> Part:
 
 def _cut(dispatch: Dispatch, scratch_numbers: Iterator[int]) -> tuple[Dispatch, Dispatch]:
     """The first reduction, which stores its results in scratch, and the rest, which loads them."""
-    reduction = dispatch.first_reduction
-    assert reduction is not None
+    reduction = _with_followers(dispatch)
     at, used = dispatch.ops.index(reduction), {t for op in dispatch.ops for t in operands_of(op)}
     views = {}
     for result in (result for result in results_of(reduction) if result.id in used):
@@ -118,6 +122,18 @@ def _cut(dispatch: Dispatch, scratch_numbers: Iterator[int]) -> tuple[Dispatch, 
     rest = list(dispatch.ops)
     rest[at : at + 1] = (Load(*loaded) for loaded in views.items())
     return replace(dispatch, ops=live_ops(head)), replace(dispatch, ops=live_ops(rest))
+
+
+def _with_followers(dispatch: Dispatch) -> Op:
+    """The first reduction, or what attention makes of its softmax, which saves a pass."""
+    reduction = dispatch.first_reduction
+    assert reduction is not None
+    if isinstance(reduction, Softmax):
+        factors = {a.tensor for nest in dispatch.nests if nest.reduction_loops for a in nest.inputs}
+        for nest in (nest for nest in dispatch.nests if nest.results[0] in factors):
+            if [access.tensor for access in nest.inputs] == [reduction.result, reduction.input]:
+                return nest
+    return reduction
 
 
 def _by_result(dispatch: Dispatch) -> list[Dispatch]:

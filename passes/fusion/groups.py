@@ -1,18 +1,19 @@
 """Groups: the dispatch sites that one decision covers, read as one dispatch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from iree.compiler import ir
 
+from ridgeline.ir.attention import has_attention_op, spell_out
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.merging import argument_count, merge
 from ridgeline.ir.sizes import Symbol
 from ridgeline.passes.analysis import Site
 from ridgeline.passes.analysis.aliasing import is_overwritten_before, overlapped
 
-_RESHAPE = "flow.tensor.reshape"
+RESHAPE = "flow.tensor.reshape"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Group:
 
     @staticmethod
     def of(site: Site) -> "Group":
-        return Group((site,), site.dispatch, site.operands, site.results, site.symbols)
+        return Group((site,), spell_out(site.dispatch), site.operands, site.results, site.symbols)
 
     @property
     def leader(self) -> Site:
@@ -40,7 +41,12 @@ class Group:
     @property
     def principal(self) -> Site:
         """The site that names the kernel: the last that reduces, or else does more than copy."""
-        return max(self.sites, key=lambda s: (s.dispatch.reduces, not s.dispatch.is_copy, s.id))
+
+        def rank(site: Site) -> tuple[bool, bool, int]:
+            dispatch = site.dispatch
+            return dispatch.reduces or has_attention_op(dispatch), not dispatch.is_copy, site.id
+
+        return max(self.sites, key=rank)
 
     def updates(self, other: "Group") -> bool:
         tied = [value for at, value in self.operands.items() if at in self.results]
@@ -48,11 +54,23 @@ class Group:
 
     def only_user(self) -> ir.Operation | None:
         """The one op, in the same block, that uses this group's results, perhaps reshaped."""
-        reshape = self._reshape()
-        return self._only_user_of(self.results.values() if reshape is None else reshape.results)
+        direct = {use.owner.operation for value in self.results.values() for use in value.uses}
+        users = self.users()
+        user = users.pop() if len(direct) == len(users) == 1 else None
+        return user if user is not None and user.block == self.leader.op.block else None
 
-    def followed_by(self, consumer: "Group") -> "Group | None":
-        """This group and its only user's as one, if their dispatches can be merged."""
+    def users(self) -> set[ir.Operation]:
+        """The ops that use its results, perhaps reshaped."""
+        reshapes = self._reshapes()
+        values = (*self.results.values(), *(reshape.result for reshape in reshapes))
+        return {use.owner.operation for value in values for use in value.uses}.difference(reshapes)
+
+    def feeds_only(self, consumer: "Group") -> bool:
+        users, ops = self.users(), {site.op for site in consumer.sites}
+        return bool(users) and users <= ops and self.leader.op.block == consumer.leader.op.block
+
+    def followed_by(self, consumer: "Group", *, reindexes: bool = False) -> "Group | None":
+        """This group and the only one that it feeds as one, if their dispatches can be merged."""
         # Merging puts this group's reads off until the consumer runs.
         read = (self.operands[b.id] for b in self.dispatch.buffers if b.access == "readonly")
         if any(is_overwritten_before(value, consumer.leader.op) for value in read):
@@ -62,11 +80,11 @@ class Group:
             for buffer in self.dispatch.buffers
         }
         absorbed = [*self.absorbed, self.leader.op]
-        if (reshape := self._reshape()) is not None:
+        for reshape in self._reshapes():
             held[reshape.result] = held[reshape.operands[0]]
             absorbed.append(reshape)
         same = {at: held[value] for at, value in consumer.operands.items() if value in held}
-        dispatch = merge(self.dispatch, consumer.dispatch, same)
+        dispatch = merge(self.dispatch, consumer.dispatch, same, reindexes=reindexes)
         if dispatch is None:
             return None
         shift = argument_count(self.dispatch)
@@ -81,21 +99,22 @@ class Group:
         )
         return None if overlapped(merged.operands, merged.results) else merged
 
-    def _reshape(self) -> ir.Operation | None:
-        user = self._only_user_of(self.results.values())
-        return user if user is not None and user.name == _RESHAPE else None
-
-    def _only_user_of(self, values: Iterable[ir.Value]) -> ir.Operation | None:
-        users = {use.owner.operation for value in values for use in value.uses}
-        user = users.pop() if len(users) == 1 else None
-        return user if user is not None and user.block == self.leader.op.block else None
+    def _reshapes(self) -> list[ir.Operation]:
+        users = (use.owner.operation for value in self.results.values() for use in value.uses)
+        return [op for op in users if op.name == RESHAPE and op.block == self.leader.op.block]
 
 
-def form_groups(sites: Iterable[Site], join: Callable[[Group, Group], Group | None]) -> list[Group]:
-    """In the order of their leaders. `join` is offered each group with its only user's."""
-    groups: dict[Site, Group] = {}
+def form_groups(
+    sites: Iterable[Site], join: Callable[[Group, Group], Group | None], formed: Sequence[Group]
+) -> list[Group]:
+    """In the order of their leaders. `join` is offered each group with its only user's.
+
+    The groups that are `formed` already stay as they are.
+    """
+    groups = {group.leader: group for group in formed}
+    taken = {site for group in formed for site in group.sites}
     feeding: dict[ir.Operation | None, list[Group]] = defaultdict(list)
-    for site in sites:
+    for site in (site for site in sites if site not in taken):
         group = Group.of(site)
         # A part of a concatenation takes in its own producer before it joins the other parts.
         for producer in sorted(feeding.pop(site.op, ()), key=group.updates):
@@ -104,4 +123,4 @@ def form_groups(sites: Iterable[Site], join: Callable[[Group, Group], Group | No
                 group = joined
         groups[site] = group
         feeding[group.only_user()].append(group)
-    return list(groups.values())
+    return sorted(groups.values(), key=lambda group: group.leader.id)
