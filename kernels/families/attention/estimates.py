@@ -41,9 +41,8 @@ def estimate_us(footprint: Footprint, request: Request) -> float:
     splits, tiles = at(tiling.splits), max(at(tiling.tiles), 1)
     blocks = _blocks_of_tiles(tiling, request)
     share = _VISIBLE_SHARE if s.scans_mask else 1
-    mean, most = (math.ceil(n * share / splits) for n in (sum(blocks) / len(blocks), max(blocks)))
-    if splits == 1:
-        mean = max(sum(blocks) / len(blocks) * share, 1)
+    mean, most = (n * share / splits for n in (sum(blocks) / len(blocks), max(blocks)))
+    mean, most = max(mean, 1), math.ceil(most)
 
     together = min(math.ceil(tiles / units), footprint.occupancy)
     rounds = math.ceil(tiles / units) / together

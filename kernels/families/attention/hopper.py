@@ -137,10 +137,9 @@ class HopperAttentionKernel:
         weights = self._as_operand(softmax.update(score(tile, block, products.result))[0])
         sums = RegisterTile.zeros(self.rows, self.store.columns, F32)
 
-        carry = [softmax, sums, weights, k.state, v.state]
-        for step in loop(
-            1, tile.steps, carry=[v for each in carry for v in each.variables], rolled=True
-        ):
+        carry = [*softmax.variables, *sums.variables, *weights.variables]
+        carry += [*k.state.variables, *v.state.variables]
+        for step in loop(1, tile.steps, carry=carry, rolled=True):
             block, keys = tile.block(step), k.acquire()
             with self._turn():
                 products = WarpgroupProduct(self.rows, self.keys).add(q, keys)
