@@ -29,3 +29,7 @@ class Options:
     denied: frozenset[str] = frozenset()
     pins: Mapping[str, Pick] = field(default_factory=dict, hash=False)
     extra_families: tuple[Family[Any, Any], ...] = ()
+
+    def pin_of(self, function: str) -> Pick | None:
+        """A PyTorch export's work is in a function of its own beside the one that is called."""
+        return self.pins.get(function.removesuffix("$async"))

@@ -117,7 +117,7 @@ class Selection:
         if not any(family.merges(producer.dispatch, consumer.dispatch) for family in FAMILIES):
             return None
         joined = producer.followed_by(consumer)
-        if joined is None or joined.leader.function in options.pins:
+        if joined is None or options.pin_of(joined.leader.function):
             return joined
         is_gain = self._time_us(joined) < self._time_us(producer) + self._time_us(consumer)
         return joined if is_gain else None
@@ -140,7 +140,7 @@ class Selection:
             return "kernels are off"
         if site.name in options.denied or _is_denied_attention(group, options):
             return "its kernel failed to compile"
-        request, pin = self.request(group), options.pins.get(site.function)
+        request, pin = self.request(group), options.pin_of(site.function)
         key = group.dispatch, pin, *map(request.assumed, group.dispatch.symbols)
         if key not in self._known:
             try:

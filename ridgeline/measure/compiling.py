@@ -92,7 +92,7 @@ class BatchCompiler:
         module = f"{len(self.modules)}.vmfb"
         self.modules[module] = vmfb
         return {
-            function: Outcome(module, [d for d in dispatches if d.function == function])
+            function: Outcome(module, [d for d in dispatches if d.belongs_to(function)])
             for function in batch.programs
         }
 

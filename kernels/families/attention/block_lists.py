@@ -118,8 +118,11 @@ class _Scan:
         problem, keys = self.tiling.problem, self.tiling.schedule.tile_n
         self.rows = min(self.tiling.tile_queries, problem.queries.high) if lists.varies(-2) else 1
         self.width = self._points(constant(0)).widest_run(_WIDEST_RUN)
-        self.along = min(keys // self.width, kernel.target.wave_size)
-        self.lanes = min(self.along << (self.rows - 1).bit_length(), kernel.target.wave_size)
+        # With few rows a lane takes two runs of each, to have enough loads in flight.
+        runs = keys // self.width // (2 if self.rows < _RUNS_AT_ONCE else 1)
+        self.along = min(max(runs, 1), kernel.target.wave_size)
+        down = (self.rows - 1) // _RUNS_AT_ONCE
+        self.lanes = min(self.along << down.bit_length(), kernel.target.wave_size)
 
     def emit(self) -> None:
         kernel, memory = self.kernel, self.kernel.memory(self.lists.buffer)

@@ -59,10 +59,8 @@ class HopperFootprint(Footprint):
 
     @staticmethod
     def shapes() -> Iterator[AttentionSchedule]:
-        for keys in (64, 80, 96, 128, 144, 176, 192):
+        for keys in (64, 80, 96, 128, 176):
             yield AttentionSchedule(128, keys, ping_pong=True)
-        for keys, stages in ((64, 4), (128, 3)):
-            yield AttentionSchedule(128, keys, stages=stages, ping_pong=True)
         for keys in (64, 96, 128):
             yield AttentionSchedule(192, keys, ping_pong=True)
         for keys, stages in ((64, 2), (64, 4), (128, 3)):
@@ -186,19 +184,18 @@ class PortableFootprint(Footprint):
     def shared_bytes(self) -> int:
         return sum(tile.bytes for tile in self.tiles)
 
-    @property
-    def registers(self) -> int:
-        """An estimate of what each thread needs."""
-        s, p = self.schedule, self.problem
-        tiles = (padded(p.depth) // 2 + s.tile_n + padded(p.width)) * s.wave_rows
-        in_flight = (
-            0 if self.has_ldmatrix else max(t.bytes for t in self.tiles) // (4 * self.threads)
-        )
-        return tiles // self.target.wave_size + in_flight + 2 * _OTHER_REGISTERS
-
     @cached_property
     def occupancy(self) -> int:
-        return self.target.occupancy(self.threads, self.registers, self.shared_bytes)
+        s, p, target = self.schedule, self.problem, self.target
+        held = (padded(p.depth) // 2 + s.tile_n + padded(p.width)) * s.wave_rows // target.wave_size
+        if not self.has_ldmatrix:
+            held += max(tile.bytes for tile in self.tiles) // (4 * self.threads)
+        # A thread can do with fewer other registers than it would like.
+        liked, needed = (
+            target.occupancy(self.threads, held + others, self.shared_bytes)
+            for others in (2 * _OTHER_REGISTERS, _OTHER_REGISTERS)
+        )
+        return max(liked, min(needed, 1))
 
     def rules(self) -> dict[str, bool]:
         s = self.schedule

@@ -102,6 +102,8 @@ class Partials:
             threads=_THREADS,
             grid=((self._runs * self._lanes).ceil_div(_THREADS),),
             role="merge",
+            # Left to itself, ptxas saves registers by waiting for each load in turn.
+            occupancy=4,
             when=self._is_split,
             host_sizes=(self.tiling.splits, self._lanes),
         )
