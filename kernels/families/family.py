@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Generic, TypeVar, final
 
@@ -72,10 +72,10 @@ class Request:
         """A size as the estimates take it. Speed may depend on this, but never the result."""
         return size(formula).evaluate(self.assumed)
 
-    def assuming(self, symbol: Symbol, value: int) -> Request:
-        return replace(
-            self, assumed=lambda other: value if other == symbol else self.assumed(other)
-        )
+    def assuming(self, values: Mapping[Symbol, int]) -> Request:
+        """These in place of what it assumes, as far as their bounds allow."""
+        bounded = {s: min(max(value, s.low), s.high) for s, value in values.items()}
+        return replace(self, assumed=lambda s: bounded[s] if s in bounded else self.assumed(s))
 
 
 @dataclass(frozen=True)

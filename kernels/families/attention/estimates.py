@@ -25,13 +25,15 @@ class _Costs:
 
 
 # Least-squares fits to timings of the schedules on an H100. Other GPUs scale them by their rates.
-_HOPPER = _Costs(0.87, 0.9, 150, 5.5, 0.18, 1.0, 700, 1200, 6, 2500)
-_PORTABLE = _Costs(0.42, 0.92, 150, 5.5, 0.18, 1.0, 900, 1200, 6, 1500)
+_HOPPER = _Costs(0.87, 0.86, 195, 4.71, 0.485, 0.546, 439, 489, 10.6, 1250)
+_PORTABLE = _Costs(0.266, 0.88, 40.1, 1.53, 0.288, 7.7, 410, 2030, 0.299, 1290)
 _MERGE_NS, _MERGE_NS_PER_KB = 1600, 0.6
 _SCAN_NS, _SCAN_NS_PER_POINT = 2500, 0.03
 # Of a mask tensor's blocks. The true share is known only at run time.
 _VISIBLE_SHARE = 0.75
 _SCHEDULERS = 4
+_WRITING = 1.15
+_L2_OVER_MEMORY = 1.8
 
 
 def estimate_us(footprint: Footprint, request: Request) -> float:
@@ -47,13 +49,13 @@ def estimate_us(footprint: Footprint, request: Request) -> float:
     together = min(math.ceil(tiles / units), footprint.occupancy)
     rounds = math.ceil(tiles / units) / together
     step = _step_ns(footprint, costs, together)
-    between = costs.per_tile + costs.per_tile_column * p.width
+    is_staged = isinstance(footprint, HopperFootprint) and footprint.slots_per_warp > 0
+    between = costs.per_tile + costs.per_tile_column * p.width * (1 if is_staged else 2)
     busy = max(rounds * (mean * step + between), most * step + between)
 
-    keys = at(p.batches) * min(at(tiling.keys), max(at(tiling.blocks), 1) * s.tile_n) * share
-    rereads = 1 if at(p.queries) > s.tile_m else math.sqrt(p.group / tiling.pack)
-    rows = at(p.batches) * p.group * at(p.queries)
-    traffic = (keys * rereads + rows) * (p.depth + p.width) * p.dtype.bytes
+    rows, row_bytes = at(p.batches) * p.group * at(p.queries), (p.depth + p.width) * p.dtype.bytes
+    keys = at(p.batches) * at(tiling.keys) * share
+    traffic = max(keys + rows * _WRITING, tiles * mean * s.tile_n / _L2_OVER_MEMORY) * row_bytes
     memory = traffic / (request.target.bandwidth_gbps * costs.memory_efficiency)
 
     time = costs.start + _slower(busy, memory)

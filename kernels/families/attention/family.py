@@ -4,6 +4,7 @@ from abc import abstractmethod
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -50,8 +51,9 @@ _recognize_once = lru_cache(maxsize=8)(matching.recognize)
 
 # These kernels are long, so each variant costs seconds of compile time.
 _MOST_VARIANTS = 3
-_SPLIT_ROUNDS = (0, 1, 2, 4)
+_SPLIT_ROUNDS = (0, 1, 2)
 _FEW_KEYS = 256
+_LONG_CACHE = 4096
 
 
 class Attention(Family[AttentionProblem, AttentionSchedule]):
@@ -83,7 +85,7 @@ class Attention(Family[AttentionProblem, AttentionSchedule]):
         ):
             schedule = replace(shape, packs_group=packs, scans_mask=scans, split_rounds=rounds)
             footprint = self.footprint(problem, schedule, target)
-            if not footprint.why_illegal() and (not rounds or footprint.tiling.splits != 1):
+            if not footprint.why_illegal() and _is_worth_trying(footprint.tiling):
                 found.append(schedule)
         return found
 
@@ -93,18 +95,27 @@ class Attention(Family[AttentionProblem, AttentionSchedule]):
         # A scan is paid for once by all the layers, and spares each what its mask hides.
         scans = problem.scores.mask is not None and problem.keys.high > _FEW_KEYS
         schedules = [s for s in self.schedules(problem, request.target) if s.scans_mask == scans]
+        if not schedules:
+            raise Declined(f"no tile of attention fits on {request.target.name}")
         footprints = [self.footprint(problem, each, request.target) for each in schedules]
 
-        def times_us(at: Request) -> list[float]:
-            return [estimate_us(footprint, at) for footprint in footprints]
+        def times_us(*cases: Request) -> list[float]:
+            return [geometric_mean(estimate_us(f, case) for case in cases) for f in footprints]
 
         extents = problem.queries, problem.keys, problem.batches
-        dynamic = (symbol for extent in extents for symbol in sorted(extent.symbols, key=str))
-        if (symbol := next(dynamic, None)) is None:
+        symbols = [symbol for extent in extents for symbol in sorted(extent.symbols, key=str)]
+        if not symbols:
             return [Variant(schedules[int(np.argmin(times_us(request)))])]
-        return choose_variants(
-            size(symbol), schedules, lambda n: times_us(request.assuming(symbol, n)), _MOST_VARIANTS
-        )
+
+        def at_any_other_sizes(value: int) -> list[float]:
+            """Many sequences that attend to themselves, or one with a long cache."""
+            lengths = problem.queries.symbols | problem.keys.symbols
+            many = request.assuming(dict.fromkeys(lengths, value) | {symbols[0]: value})
+            one = dict.fromkeys(problem.batches.symbols, 1)
+            one |= dict.fromkeys(problem.keys.symbols, max(value, _LONG_CACHE))
+            return times_us(many, request.assuming(one | {symbols[0]: value}))
+
+        return choose_variants(size(symbols[0]), schedules, at_any_other_sizes, _MOST_VARIANTS)
 
     def time_us(
         self, problem: AttentionProblem, schedule: AttentionSchedule, request: Request
@@ -189,6 +200,12 @@ class MatrixCoreAttention(Attention):
 
 
 HOPPER_ATTENTION, MATRIX_CORE_ATTENTION = HopperAttention(), MatrixCoreAttention()
+
+
+def _is_worth_trying(tiling: Tiling) -> bool:
+    schedule, rows = tiling.schedule, tiling.problem.queries * tiling.pack
+    has_idle_warpgroup = schedule.tile_m - 64 >= max(rows.high, 1)
+    return not has_idle_warpgroup and (not schedule.split_rounds or tiling.splits != 1)
 
 
 def _queries(tiling: Tiling) -> Source:

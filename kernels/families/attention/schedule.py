@@ -126,7 +126,9 @@ class Tiling:
     @cached_property
     def splits(self) -> Size:
         wanted = size(self.schedule.split_rounds * self.workers) // maximum(self.whole_tiles, 1)
-        return maximum(minimum(wanted, self.blocks), 1)
+        # A tall tile's partial is worth writing only after a few blocks.
+        least = 1 if self.schedule.tile_m <= 64 else 4
+        return maximum(minimum(wanted, self.blocks // least), 1)
 
     @cached_property
     def tiles(self) -> Size:
