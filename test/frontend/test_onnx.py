@@ -60,6 +60,7 @@ main (float[2, L, 32] q, float[2, L, 16] k, float[2, L, 16] v, float[2, 2, P, 8]
 }"""
 
 
+@pytest.mark.sweep
 def test_attention(tmp_path):
     model, random = onnx.parser.parse_model(ATTENTION), np.random.default_rng(0)
     shapes = {"q": (2, 5, 32), "k": (2, 5, 16), "v": (2, 5, 16), "past": (2, 2, 3, 8)}

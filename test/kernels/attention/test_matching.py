@@ -17,6 +17,7 @@ from ridgeline.measure.tensors import NumpyTensors
 from ridgeline.passes.analysis.aliasing import origin
 from ridgeline.targets.gpus import MI300X
 from support.attention_problems import attention_groups, run_group
+from support.interpreting import Interpreted
 
 SMALL = Attention(batch=2, heads=4, queries=9, keys=21, head_size=16, precision="f16")
 FORMS = [
@@ -142,3 +143,20 @@ def test_values_that_are_one_for_all_keys_are_written_out(pytorch):
     assert [step.expression.written_buffers for step in problem.preparation] == [
         (problem.v.buffer,)
     ]
+
+
+def test_layers_that_share_a_mask_each_become_one_kernel(pytorch):
+    torch = pytorch.torch
+
+    def layers(q, k, v, padding):
+        positions = torch.arange(12)
+        mask = (positions <= positions[:, None]) & (padding != 0)[:, None, None]
+        for _ in range(2):
+            q = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask) + v
+        return q
+
+    inputs = *torch.randn(3, 2, 1, 12, 16).half(), (torch.rand(2, 12) > 0.4).long()
+    program = Interpreted(pytorch.exported(layers, *inputs), "a100")
+    results = program.run("main", *(x.numpy() for x in inputs))
+    assert len(results.launches) == 2
+    np.testing.assert_allclose(results[0], layers(*inputs), atol=0.02)

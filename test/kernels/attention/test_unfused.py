@@ -16,7 +16,9 @@ SMALL = Attention(batch=2, heads=2, queries=9, keys=11, head_size=12, precision=
     ("target", "operator"),
     [
         ("a100", replace(SMALL, mask="causal", kv_heads=1, layout="blhd")),
-        ("h100", replace(SMALL, mask="causal_padding", precision="f16")),
+        pytest.param(
+            "h100", replace(SMALL, mask="causal_padding", precision="f16"), marks=pytest.mark.sweep
+        ),
     ],
 )
 def test_it_is_two_gemms_and_a_softmax(target, operator):
