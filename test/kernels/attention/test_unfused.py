@@ -15,7 +15,7 @@ SMALL = Attention(batch=2, heads=2, queries=9, keys=11, head_size=12, precision=
 @pytest.mark.parametrize(
     ("target", "operator"),
     [
-        ("a100", replace(SMALL, mask="causal", kv_heads=1, layout="blhd")),
+        ("gfx942", replace(SMALL, mask="causal", kv_heads=1, layout="blhd")),
         pytest.param(
             "h100", replace(SMALL, mask="causal_padding", precision="f16"), marks=pytest.mark.sweep
         ),

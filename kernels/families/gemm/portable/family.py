@@ -103,7 +103,7 @@ class MatrixCoreGemm(PortableGemm):
             return False
         if matrix_instruction(target.arch, dtype) is None:
             raise Declined(f"there is no gemm kernel for {dtype} on {target.arch}")
-        if target.backend == "hip" and _suits_iree_on_amd(problem):
+        if target.backend == "hip" and not request.must_be_ours and _suits_iree_on_amd(problem):
             raise Declined("on AMD, IREE's own code is tuned for gemms of static shape")
         # Hopper's own gemm is faster, unless it must first repack an operand.
         return target.arch != "sm_90a" or any(map(_has_odd_rows, (problem.a, problem.b)))
@@ -118,7 +118,7 @@ class F32Gemm(PortableGemm):
     name = "f32_gemm"
 
     def accepts(self, problem: GemmProblem, request: Request) -> bool:
-        if problem.dtype == F32 and request.target.backend == "hip":
+        if problem.dtype == F32 and request.target.backend == "hip" and not request.must_be_ours:
             raise Declined("on AMD, f32 gemms are left to IREE's own code")
         return problem.dtype == F32 and not request.allow_tf32
 
