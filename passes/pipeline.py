@@ -15,6 +15,8 @@ from ridgeline.passes import (
     name_dispatches,
     rewrite_ops,
     select_kernels,
+    spell_out_attention,
+    widen_conversions,
     wrap_ops,
 )
 from ridgeline.passes.options import Options
@@ -29,10 +31,12 @@ _FLOW_PASSES: Mapping[str, Callable[[ir.Operation, Options], None]] = {
     embed_costs.NAME: embed_costs.run,
 }
 
-# The first two run on a program's source, before IREE's first half, and the last at `hal`.
+# The first two run on a program's source, the next ones after its import, and the last at `hal`.
 PASSES: Mapping[str, Callable[[ir.Operation, Options], None]] = {
     rewrite_ops.NAME: rewrite_ops.run,
     wrap_ops.NAME: wrap_ops.run,
+    widen_conversions.NAME: widen_conversions.run,
+    spell_out_attention.NAME: spell_out_attention.run,
     **_FLOW_PASSES,
     embed_host_program.NAME: embed_host_program.run,
 }

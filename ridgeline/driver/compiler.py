@@ -12,6 +12,7 @@ from pathlib import Path
 
 from iree.compiler import ir
 
+from ridgeline.driver import imported
 from ridgeline.driver.devices import names_a_gpu, with_target
 from ridgeline.driver.flags import Flags
 from ridgeline.driver.frontend import blame_an_op, prepare_for_import
@@ -49,7 +50,7 @@ def compile_source(source: Source, request: Request, output: Path) -> CostReport
         compilation = _Compilation(source, request, folder, output)
         program = prepare_for_import(program, source.name, request, folder)
         if not request.runs_passes:
-            compilation.run_iree(program, request.start, request.stop, request.flags, output)
+            compilation.run_from_source(program, request.stop, request.flags, output)
             return None
         # The passes and the kernels take a while to load, so they do that while IREE works.
         with ThreadPoolExecutor() as background:
@@ -112,6 +113,20 @@ class _Compilation:
                 raise blame_an_op(error, self.source, self.request) from None
             raise
 
+    def run_from_source(self, program: Path, stop: Phase, flags: Flags, to: Path) -> None:
+        """Runs IREE, with a stop after its import if one of our passes may have work there."""
+        start = self.request.start
+        is_due = self.request.is_whole_program and start <= Phase.INPUT < stop
+        if is_due and (passes := imported.passes_for(program, self.request)):
+            before, after = self.folder / "imported.mlirbc", self.folder / "corrected.mlirbc"
+            if start == Phase.INPUT:
+                convert_to_bytecode(program, before, self.name)
+            else:
+                self.run_iree(program, start, Phase.INPUT, _to_bytecode(flags), before)
+            imported.run_passes(passes, before, after, self.request)
+            program, start = after, Phase.INPUT
+        self.run_iree(program, start, stop, flags, to)
+
     def lower_to_flow(self, program: Path, *more_flags: str) -> Path:
         flow, flags = self.folder / "flow.mlirbc", self.request.flags.plus(*more_flags)
         if self.request.options.kernels and names_a_gpu(flags) and _TRANSPOSE_V not in flags:
@@ -119,8 +134,7 @@ class _Compilation:
         if self.request.start == Phase.FLOW:
             convert_to_bytecode(program, flow, self.name)
         else:
-            to_bytecode = flags.without(*_BYTECODE_FLAGS).plus("--emit-mlir-bytecode")
-            self.run_iree(program, self.request.start, Phase.FLOW, to_bytecode, flow)
+            self.run_from_source(program, Phase.FLOW, _to_bytecode(flags), flow)
         with reading(flow) as module:
             misread = misread_types(module)
         if "f64" in misread and _DEMOTE_F64 not in flags:
@@ -179,6 +193,10 @@ class _Compilation:
             *(flag.replace("emit-mlir-", "emit-") for flag in flags.starting(*_BYTECODE_FLAGS))
         )
         run_iree_opt(processed, self.output, printing, f"printing {self.name}")
+
+
+def _to_bytecode(flags: Flags) -> Flags:
+    return flags.without(*_BYTECODE_FLAGS).plus("--emit-mlir-bytecode")
 
 
 def _makes_vmfb(stop: Phase, flags: Flags) -> bool:

@@ -55,9 +55,12 @@ class Request:
     card: Target | None = None
 
     @property
+    def is_whole_program(self) -> bool:
+        return self.flags.value("compile-mode", "std") == "std"
+
+    @property
     def runs_passes(self) -> bool:
-        is_whole_program = self.flags.value("compile-mode", "std") == "std"
-        return is_whole_program and self.start <= Phase.FLOW <= self.stop
+        return self.is_whole_program and self.start <= Phase.FLOW <= self.stop
 
 
 def read_request(arguments: Iterable[str]) -> Request:

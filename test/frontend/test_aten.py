@@ -128,6 +128,21 @@ def test_a_row_of_the_lowest_finite_bias_attends_to_all_keys():
     pytorch.assert_as_eager(F.scaled_dot_product_attention, *inputs, dynamic=True)
 
 
+def test_attention_with_long_heads_and_large_f16_scores():
+    def attend(q, k, v, mask):
+        narrow = (x.half() for x in (q[..., :16] * 30, k[..., :16], v))
+        sdpa = F.scaled_dot_product_attention
+        return sdpa(q, k, v, mask), sdpa(*narrow)
+
+    torch.manual_seed(0)
+    inputs = *torch.randn(3, 1, 2, 40, 136), flags(40, 40) & flags(40, 1)
+    pytorch.assert_as_eager(attend, *inputs, rtol=2e-3, atol=2e-3)
+
+
+def test_floats_become_unsigned_bytes(assert_as_eager):
+    assert_as_eager(lambda x: x.to(torch.uint8).int(), torch.arange(256) + 0.5)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_first_nan_is_the_extremum(assert_as_eager, dtype):
     def extrema(x):

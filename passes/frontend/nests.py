@@ -1,0 +1,56 @@
+"""Writes `linalg.generic` ops on tensors whose axes are known by the loops that they follow."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from iree.compiler import ir
+from iree.compiler.dialects import linalg, tensor
+
+from ridgeline.ir.dtypes import INDEX, DType
+from ridgeline.kernels.builder.values import Value, constant, mlir_type
+from ridgeline.passes.analysis.handles import DYNAMIC, dtype_of
+
+
+@dataclass(frozen=True)
+class Indexed:
+    value: ir.Value
+    loops: Sequence[int]
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.value.type.element_type)
+
+
+def extent(value: ir.Value, axis: int) -> int | ir.Value:
+    static: int = value.type.shape[axis]
+    return tensor.DimOp(value, constant(axis, INDEX).ir).result if static == DYNAMIC else static
+
+
+def nest(
+    inputs: Sequence[Indexed],
+    loops: Sequence[int],
+    dtype: DType,
+    body: Callable[..., Value],
+    start: float | None = None,
+) -> Indexed:
+    """A tensor over `loops`. `body` gets an element of each input.
+
+    With a `start`, the inputs' other loops are reduced, and `body` gets the running value last.
+    """
+    axes = {loop: (x.value, axis) for x in inputs for axis, loop in enumerate(x.loops)}
+    order = list(dict.fromkeys([*loops, *axes]))
+    init = tensor.EmptyOp([extent(*axes[loop]) for loop in loops], mlir_type(dtype)).result
+    if start is not None:
+        init = linalg.fill(constant(start, dtype).ir, outs=[init])
+    operands = [*inputs, Indexed(init, loops)]
+    maps = [
+        ir.AffineMap.get(len(order), 0, [ir.AffineDimExpr.get(order.index(n)) for n in x.loops])
+        for x in operands
+    ]
+    kinds = ["parallel" if loop in loops else "reduction" for loop in order]
+    op = linalg.GenericOp([init.type], [x.value for x in inputs], [init], maps, kinds)
+    block = op.regions[0].blocks.append(*(mlir_type(x.dtype) for x in operands))
+    with ir.InsertionPoint(block):
+        elements = [Value(e, x.dtype) for e, x in zip(block.arguments, operands, strict=True)]
+        linalg.YieldOp([body(*elements[: len(inputs) + (start is not None)]).ir])
+    return Indexed(op.result, loops)
