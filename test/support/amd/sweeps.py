@@ -124,7 +124,7 @@ class Sweep:
 
     def _run_case(self, module, function, case):
         sites = [] if self.stock else module.report.dispatches
-        kernels = {site.kernel for site in sites if site.function == function}
+        kernels = {site.kernel for site in sites if site.belongs_to(function)}
         is_ours = bool(kernels) and "iree" not in kernels
         if case.requires and not (is_ours and case.requires in ("any", *kernels)):
             error = f"it requires the kernel {case.requires}, but got {sorted(kernels)}"
