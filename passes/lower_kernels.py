@@ -65,7 +65,9 @@ def run(module: ir.Operation, options: Options) -> None:
         groups = list(_groups(sites, decisions))
         for group, decision in groups:
             if decision.launches not in built:
-                request = Request(options.target, assumed.of(group.leader), options.allow_tf32)
+                request = Request(
+                    options.target, assumed.of(group.leader), options.allow_tf32, must_be_ours=True
+                )
                 built[decision.launches] = _build(module, group, decision, request, options)
         misalignments = Misalignments(module)
         tied = [misalignments.at_risk(group) | placed_over_operands(group) for group, _ in groups]

@@ -28,7 +28,7 @@ from ridgeline.passes.analysis import Site, read_sites
 from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
 from ridgeline.passes.costing.summaries import split_name
 from ridgeline.passes.costing.traffic import count_bytes
-from ridgeline.passes.fusion.attention import gather_attention
+from ridgeline.passes.fusion.attention import find_cores, gather_attention
 from ridgeline.passes.fusion.groups import Group, form_groups
 from ridgeline.passes.lowering.placement import packs_loosely
 from ridgeline.passes.options import Options
@@ -87,16 +87,22 @@ class Selection:
         self._options = options
         self._assumed = AssumedSizes(module, options)
         self._sites = sites
+        self._unfused_attention: set[Site] = set()
         self._known: dict[Hashable, Candidate | str] = {}
         self._last_resorts: dict[Hashable, Candidate | None] = {}
 
     def outcomes(self) -> Iterator[tuple[Group, Candidate | str]]:
-        groups = form_groups(self._sites, self._join, gather_attention(self._sites, self._grade))
+        attention = gather_attention(self._sites, self._grade)
+        taken = {site for group in attention for site in group.sites}
+        unfused = find_cores([site for site in self._sites if site not in taken], lambda _: 1)
+        self._unfused_attention = {site for core in unfused for site in core.sites}
+        groups = form_groups(self._sites, self._join, attention)
         return ((group, self._outcome(group)) for group in groups)
 
     def request(self, group: Group) -> Request:
-        options = self._options
-        return Request(options.target, self._assumed.of(group.leader), options.allow_tf32)
+        options, assumed = self._options, self._assumed.of(group.leader)
+        must_be_ours = group.principal in self._unfused_attention
+        return Request(options.target, assumed, options.allow_tf32, must_be_ours=must_be_ours)
 
     def settle_costs(self, group: Group, candidate: Candidate) -> Size:
         """Gives the bytes that the kernel spares its sites. Attention is also counted anew."""
@@ -141,7 +147,8 @@ class Selection:
         if site.name in options.denied or _is_denied_attention(group, options):
             return "its kernel failed to compile"
         request, pin = self.request(group), options.pin_of(site.function)
-        key = group.dispatch, pin, *map(request.assumed, group.dispatch.symbols)
+        sizes = map(request.assumed, group.dispatch.symbols)
+        key = group.dispatch, pin, request.must_be_ours, *sizes
         if key not in self._known:
             try:
                 candidate = (

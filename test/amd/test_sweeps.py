@@ -37,6 +37,16 @@ def test_a_case_of_each_family(assert_right):
         chosen_case("layer_norm", "reduction", m=33, n=96, precision="f16"),
         chosen_case("reorder", "reorder", b=7, t=3, a=5, length=13, skew="heavy"),
         chosen_case("cumsum", "cumsum", n=70001),
+        chosen_case(
+            "attention",
+            "matrix_core_attention",
+            batch=1,
+            heads=2,
+            queries=70,
+            keys=70,
+            head_size=40,
+            mask="causal",
+        ),
     ]
     assert_right(cases, "gfx942")
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from ridgeline.driver.api import compile_to_flow
 from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.attention import Attention
 from ridgeline.measure.tensors import NumpyTensors
@@ -28,3 +29,9 @@ def test_it_is_two_gemms_and_a_softmax(target, operator):
     results = program.run("f", *inputs)
     assert find_error(tensors, results, operator.reference(tensors, *inputs), ours=True) is None
     assert len(results.launches) == 3
+
+
+def test_the_gemms_of_spelled_out_attention_are_ours_on_amd():
+    source = replace(SMALL, form="eager").program("f")
+    _, report = compile_to_flow(source, target="gfx942")
+    assert [e.kernel for e in report.dispatches if e.kind == "gemm"] == ["f32_gemm"] * 2
