@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ridgeline.ir.bodies import Apply
-from ridgeline.ir.dtypes import BF16, F32, F64, I8, I16, I32, DType
+from ridgeline.ir.dtypes import BF16, F16, F32, F64, I8, I16, I32, DType
 from ridgeline.ir.dtypes import dtype as dtype_named
 from ridgeline.kernels.builder import (
     Value,
@@ -23,7 +23,7 @@ from ridgeline.kernels.builder import (
 from ridgeline.kernels.builder.memory import storage_type
 from ridgeline.kernels.builder.values import unify
 from ridgeline.kernels.expression import functions
-from ridgeline.kernels.hardware.nvidia.ptx import pack_bf16
+from ridgeline.kernels.hardware.nvidia.ptx import pack_halves
 from ridgeline.targets.gpus import Target
 
 _TO_FLOAT = ("arith.sitofp", "arith.uitofp")
@@ -66,7 +66,7 @@ def round_to(value: Value, dtype: DType, target: Target) -> Value:
     if dtype in _FP8_FORMATS:
         return _encode_fp8(value, dtype)
     if dtype == BF16 and target.backend == "cuda":
-        return _round_to_bf16(value)
+        return _round_in_pairs(value, dtype)
     return value.to(dtype)
 
 
@@ -75,6 +75,13 @@ def translate(
 ) -> Value:
     """The result of `step`. `declared` are its operands' types in the program."""
     match step.name:
+        case "arith.truncf" if (operands[0].dtype, step.dtype, target.backend) == (
+            F32,
+            F16,
+            "cuda",
+        ) and operands[0].vector_width:
+            # ptxas serialises the wgmmas whose accumulators are rounded one by one.
+            return _round_in_pairs(operands[0], F16)
         case "arith.truncf":
             return round_to(operands[0], step.dtype, target)
         case "arith.extf":
@@ -129,15 +136,15 @@ def _round_to_odd(value: Value) -> Value:
     return (toward_zero | compare("one", size, exact).to(I32)).bitcast(F32)
 
 
-def _round_to_bf16(value: Value) -> Value:
-    """IREE expands this conversion into integer code; the hardware does two in one instruction."""
+def _round_in_pairs(value: Value, dtype: DType) -> Value:
+    """The hardware does two in one instruction. IREE would round to bf16 in integer code."""
     elements = value.elements()
     pairs = zip(elements[0::2], [*elements, elements[-1]][1::2], strict=False)
-    words = [pack_bf16(low, high) for low, high in pairs]
+    words = [pack_halves(low, high, dtype) for low, high in pairs]
     halves = from_elements(words).bitcast(I16)
     return (
         halves[0] if value.vector_width is None else halves.slice(0, value.vector_width)
-    ).bitcast(BF16)
+    ).bitcast(dtype)
 
 
 @dataclass(frozen=True)

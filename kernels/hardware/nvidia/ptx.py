@@ -116,9 +116,10 @@ def mma_sync(dtype: DType, depth: int, a: Value, b: Value, accumulators: Value) 
     return from_elements(ptx(text, *words, updates=accumulators.elements()))
 
 
-def pack_bf16(low: Value, high: Value) -> Value:
+def pack_halves(low: Value, high: Value, dtype: DType) -> Value:
     """Rounds two `f32`s to nearest even, into the halves of one word."""
-    return ptx("cvt.rn.bf16x2.f32 $0, {1}, {0};", low, high, results=[I32], pure=True)[0]
+    mnemonic = f"cvt.rn.{MATRIX_TYPES[dtype]}x2.f32"
+    return ptx(f"{mnemonic} $0, {{1}}, {{0}};", low, high, results=[I32], pure=True)[0]
 
 
 def store_bypassing_l1(address: Value, words: Value) -> None:

@@ -95,7 +95,9 @@ def wait_for_earlier_kernels() -> None:
 
     Elsewhere it does nothing.
     """
-    ptx("griddepcontrol.wait;")
+    # ptxas would move a read-only load above the wait, but not above an exit that it must keep.
+    never = "mov.u64 now, %clock64; setp.eq.s64 never, now, -1;"
+    ptx(f"griddepcontrol.wait; {{{{ .reg .pred never; .reg .b64 now; {never} @never exit; }}}}")
 
 
 def let_next_kernel_start() -> None:

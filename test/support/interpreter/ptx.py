@@ -102,6 +102,8 @@ def _parse_operand(text, registers):
 
 def _parse(text, registers):
     statements = []
+    # An exit that is never taken, which only holds ptxas back.
+    text = re.sub(r"\{ \.reg \.pred never;.*?@never exit; \}", "", text)
     for statement in filter(str.strip, text.split(";")):
         mnemonic, *rest = statement.split(maxsplit=1)
         act = _INSTRUCTIONS[_known_prefix(mnemonic)](mnemonic)
