@@ -4,18 +4,31 @@ from dataclasses import dataclass, field
 
 from ridgeline.ir.dispatch import Buffer, Shape
 from ridgeline.ir.sizes import Size, choose, divides, product, size
+from ridgeline.ir.windows import WindowAxis
 from ridgeline.kernels.expression.steps import Expression, Layout
+
+
+@dataclass(frozen=True)
+class Window:
+    """A row for each output of the `axes`. Its K is all their taps, by contiguous `channels`.
+
+    Both go in row-major order, and padding is zero. Each tap's channels start and end on 4 bytes.
+    """
+
+    axes: tuple[WindowAxis, ...]
+    channels: int
 
 
 @dataclass(frozen=True)
 class Matrix:
     """An operand. The axes of `layout` are the batch's, then its rows (M or N), then K.
 
-    One of the last two strides is 1.
+    One of the last two strides is 1. With a `window`, which places the rows, they are 0 and 1.
     """
 
     buffer: Buffer
     layout: Layout
+    window: Window | None = None
 
     @property
     def is_k_major(self) -> bool:
