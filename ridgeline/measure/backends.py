@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.picks import Pick
 from ridgeline.measure.operators.attention import Attention
+from ridgeline.measure.operators.convolution import Sliding
 from ridgeline.measure.operators.operator import Operator
 from ridgeline.measure.tensors import Tensor
 
@@ -91,6 +92,13 @@ def _sdpa(torch: Any, problem: Operator, inputs: Sequence[Tensor]) -> Mapping[st
     return dict(problem.in_sdpa(torch, inputs))
 
 
+def _either_layout(torch: Any, problem: Operator, inputs: Sequence[Tensor]) -> Mapping[str, Call]:
+    _torch_function(torch, problem)
+    if not isinstance(problem, Sliding):
+        raise RidgelineError("only convolutions and pools have a choice of layouts")
+    return problem.in_each_layout(torch, inputs)
+
+
 def _device_copy(torch: Any, problem: Operator, inputs: Sequence[Tensor]) -> Call:
     """Reads half of the problem's bytes and writes the other half."""
     source = torch.randint(256, (problem.bytes // 2,), dtype=torch.uint8, device=inputs[0].device)
@@ -105,6 +113,7 @@ BACKENDS: tuple[Backend, ...] = (
     Peer("torch_compile", partial(_inductor, options={"compile_threads": 1})),
     Peer("max_autotune", partial(_inductor, mode="max-autotune-no-cudagraphs"), tunes=True),
     Peer("sdpa", _sdpa, chooses=True),
+    Peer("torch_either", _either_layout, chooses=True),
     Peer("copy", _device_copy, checked=False),
     Compiled("iree", stock=True),
     Compiled("fbgemm_stand_in", pick=Pick("fbgemm_stand_in")),

@@ -6,6 +6,7 @@ from ridgeline.formats.records import Surveyed
 from ridgeline.formats.results import CaseResult
 from ridgeline.measure.operators import (
     attention,
+    convolution,
     elementwise,
     gemm,
     movement,
@@ -22,6 +23,9 @@ OPERATORS: tuple[type[Operator], ...] = (
     gemm.Bmm,
     attention.Attention,
     attention.DecodeAttention,
+    convolution.Conv,
+    convolution.Depthwise,
+    convolution.Pool,
     elementwise.VectorAdd,
     elementwise.BroadcastAdd,
     elementwise.Cast,

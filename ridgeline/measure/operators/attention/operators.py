@@ -17,10 +17,10 @@ from ridgeline.measure.checking import Expected, Sample
 from ridgeline.measure.operators.attention import cases
 from ridgeline.measure.operators.attention.reference import attend, within_twice
 from ridgeline.measure.operators.attention.sdpa import sdpa_calls
-from ridgeline.measure.operators.attention.tracing import Symbol, Trace
 from ridgeline.measure.operators.memory_bound import FLOATS
 from ridgeline.measure.operators.operator import ANY_KERNEL, Case, Operator, Parameters, parameter
 from ridgeline.measure.operators.programs import STATIC
+from ridgeline.measure.operators.tracing import Symbol, Trace
 from ridgeline.measure.tensors import Tensor, Tensors
 from ridgeline.targets.gpus import CPU, Target
 

@@ -6,23 +6,43 @@ operators use.
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from ridgeline.ir.dtypes import BF16, F16, F32, I1, DType, dtype
+from ridgeline.ir.dtypes import BF16, F16, F32, I1, I32, DType, dtype
 
 _LONG = dtype("si64")
-_TYPE_NUMBERS = {F16: 5, F32: 6, BF16: 15}
+_TYPE_NUMBERS = {I32: 3, _LONG: 4, F16: 5, F32: 6, BF16: 15}
 
 
 @dataclass(frozen=True)
 class Symbol:
-    """A dynamic size."""
+    """The dynamic size `name * factor + offset`. The exporter can state no other: see `UNKNOWN`."""
 
     name: str
+    factor: int = 1
+    offset: int = 0
 
+    def __add__(self, number: int) -> "Symbol":
+        return replace(self, offset=self.offset + number)
+
+    def __sub__(self, number: int) -> "Symbol":
+        return self + -number
+
+    def __mul__(self, number: int) -> "Symbol":
+        return Symbol(self.name, self.factor * number, self.offset * number)
+
+    def __floordiv__(self, number: int) -> "Symbol":
+        return self if number == 1 else UNKNOWN
+
+    def __str__(self) -> str:
+        scaled = self.name if self.factor == 1 else f"{self.name} * {self.factor}"
+        return f"{scaled} + {self.offset}" if self.offset else scaled
+
+
+UNKNOWN = Symbol("")
 
 Extent: TypeAlias = int | Symbol
 
@@ -38,55 +58,65 @@ class Traced:
     @property
     def type(self) -> str:
         extents = ",".join("?" if isinstance(n, Symbol) else str(n) for n in self.shape)
-        return f"!torch.vtensor<[{extents}],{self.dtype}>"
+        sign = "s" if str(self.dtype).startswith("i") and self.dtype != I1 else ""
+        return f"!torch.vtensor<[{extents}],{sign}{self.dtype}>"
+
+    def permute(self, *axes: int) -> "Traced":
+        return self.apply("permute", list(axes), shape=[self.shape[axis] for axis in axes])
 
     def swapaxes(self, first: int, second: int) -> "Traced":
         shape = list(self.shape)
         shape[first], shape[second] = shape[second], shape[first]
-        return self._apply("transpose.int", first, second, shape=shape)
+        return self.apply("transpose.int", first, second, shape=shape)
 
     def unsqueeze(self, axis: int) -> "Traced":
-        return self._apply("unsqueeze", axis, shape=(*self.shape[:axis], 1, *self.shape[axis:]))
+        return self.apply("unsqueeze", axis, shape=(*self.shape[:axis], 1, *self.shape[axis:]))
 
     def expand(self, *shape: Extent) -> "Traced":
-        return self._apply("expand", list(shape), False, shape=shape)
+        return self.apply("expand", list(shape), False, shape=shape)
 
     def reshape(self, *shape: Extent) -> "Traced":
-        return self._apply("view", list(shape), shape=shape)
+        return self.apply("view", list(shape), shape=shape)
 
     def __getitem__(self, index: tuple[Any, slice]) -> "Traced":
         """Only `[..., start:stop]`."""
         start, stop = index[1].start, index[1].stop
         shape = (*self.shape[:-1], stop - start)
-        return self._apply("slice.Tensor", len(shape) - 1, start, stop, 1, shape=shape)
+        return self.apply("slice.Tensor", len(shape) - 1, start, stop, 1, shape=shape)
 
     def contiguous(self) -> "Traced":
-        return self._apply("clone", 0)
+        return self.apply("clone", 0)
 
     def to(self, element: DType) -> "Traced":
         if element == self.dtype:
             return self
-        return self._apply("to.dtype", _TYPE_NUMBERS[element], False, False, None, element=element)
+        return self.apply("to.dtype", _TYPE_NUMBERS[element], False, False, None, element=element)
 
     def tanh(self) -> "Traced":
-        return self._apply("tanh")
+        return self.apply("tanh")
+
+    def relu(self) -> "Traced":
+        return self.apply("relu")
+
+    def clamp(self, low: float | None, high: "float | Extent | None") -> "Traced":
+        return self.apply("clamp", low, high)
 
     def softmax(self, axis: int, dtype: DType) -> "Traced":
-        return self._apply("softmax.int", axis, _TYPE_NUMBERS[dtype], element=dtype)
+        return self.apply("softmax.int", axis, _TYPE_NUMBERS[dtype], element=dtype)
 
     def masked_fill(self, mask: "Traced", number: float) -> "Traced":
-        return mask._apply("where.ScalarSelf", number, self, shape=self.shape, element=self.dtype)
+        return mask.apply("where.ScalarSelf", number, self, shape=self.shape, element=self.dtype)
 
     def __matmul__(self, other: "Traced") -> "Traced":
-        return self._apply("matmul", other, shape=(*self.shape[:-1], other.shape[-1]))
+        return self.apply("matmul", other, shape=(*self.shape[:-1], other.shape[-1]))
 
-    def __add__(self, other: "Traced | Extent") -> "Traced":
+    def __add__(self, other: "Traced | Extent | float") -> "Traced":
         return self._binary("add", other, 1)
 
-    def __sub__(self, other: "Traced | Extent") -> "Traced":
+    def __sub__(self, other: "Traced | Extent | float") -> "Traced":
         return self._binary("sub", other, 1)
 
-    def __mul__(self, other: float) -> "Traced":
+    def __mul__(self, other: "Traced | float") -> "Traced":
         return self._binary("mul", other)
 
     def __truediv__(self, other: float) -> "Traced":
@@ -102,23 +132,23 @@ class Traced:
         return self._binary("bitwise_and", other)
 
     def __invert__(self) -> "Traced":
-        return self._apply("bitwise_not")
+        return self.apply("bitwise_not")
 
     def _binary(self, op: str, other: Any, *rest: int, element: DType | None = None) -> "Traced":
         if not isinstance(other, Traced):
-            return self._apply(f"{op}.Scalar", other, *rest, element=element)
+            return self.apply(f"{op}.Scalar", other, *rest, element=element)
         pairs = zip_longest(self.shape[::-1], other.shape[::-1], fillvalue=1)
         shape = [theirs if own == 1 else own for own, theirs in pairs][::-1]
-        return self._apply(f"{op}.Tensor", other, *rest, shape=shape, element=element)
+        return self.apply(f"{op}.Tensor", other, *rest, shape=shape, element=element)
 
-    def _apply(
+    def apply(
         self, op: str, *rest: Any, shape: Sequence[Extent] = (), element: DType | None = None
     ) -> "Traced":
         return self.trace.aten(op, [self, *rest], shape or self.shape, element or self.dtype)
 
 
 class Trace:
-    float32 = F32
+    float32, int64 = F32, _LONG
 
     def __init__(self) -> None:
         self.nn = SimpleNamespace(
@@ -166,7 +196,11 @@ class Trace:
 
     def _bind(self, value: Traced) -> Traced:
         """Tells the compiler which dynamic sizes are equal."""
-        symbols = list(dict.fromkeys(n for n in value.shape if isinstance(n, Symbol)))
+        sizes = [n for n in value.shape if isinstance(n, Symbol)]
+        # A symbol's least value is 1, at which a negative offset would promise a negative size.
+        if any(not size.name or size.offset < 0 for size in sizes):
+            return value
+        symbols = list(dict.fromkeys(Symbol(size.name) for size in sizes))
         for symbol in symbols:
             if symbol not in self._symbols:
                 bounds = f"{{min_val = 1, max_val = {2**63 - 1}}}"
@@ -175,7 +209,7 @@ class Trace:
         if symbols:
             values = ", ".join(self._symbols[symbol] for symbol in symbols)
             names = ", ".join(symbol.name for symbol in symbols)
-            extents = ", ".join(n.name if isinstance(n, Symbol) else str(n) for n in value.shape)
+            extents = ", ".join(map(str, value.shape))
             self._lines.append(
                 f"torch.bind_symbolic_shape {value.name}, [{values}], "
                 f"affine_map<()[{names}] -> ({extents})> : {value.type}"
@@ -191,13 +225,19 @@ class Trace:
         match value:
             case Traced():
                 return value.name, value.type
+            case Symbol(offset=offset) if offset:
+                op, kind = f"aten.add.int {self._typed([value - offset, offset])} -> !torch.int", "int"
+            case Symbol(name=name, factor=factor) if factor != 1:
+                operands = self._typed([Symbol(name), factor])
+                op, kind = f"aten.mul.int {operands} -> !torch.int", "int"
             case Symbol():
                 owner = next(each for each in self._arguments if value in each.shape)
                 operands = self._typed([owner, owner.shape.index(value)])
                 op, kind = f"aten.size.int {operands} -> !torch.int", "int"
             case list():
-                operands = self._typed(value, "({})")
-                op, kind = f"prim.ListConstruct {operands} -> !torch.list<int>", "list<int>"
+                items = {Traced: "optional<vtensor>", float: "float"}.get(type(value[-1]), "int")
+                operands, kind = self._typed(value, "({})"), f"list<{items}>"
+                op = f"prim.ListConstruct {operands} -> !torch.{kind}"
             case bool():
                 op, kind = f"constant.bool {str(value).lower()}", "bool"
             case int():
