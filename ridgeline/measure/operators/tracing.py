@@ -226,7 +226,10 @@ class Trace:
             case Traced():
                 return value.name, value.type
             case Symbol(offset=offset) if offset:
-                op, kind = f"aten.add.int {self._typed([value - offset, offset])} -> !torch.int", "int"
+                op, kind = (
+                    f"aten.add.int {self._typed([value - offset, offset])} -> !torch.int",
+                    "int",
+                )
             case Symbol(name=name, factor=factor) if factor != 1:
                 operands = self._typed([Symbol(name), factor])
                 op, kind = f"aten.mul.int {operands} -> !torch.int", "int"

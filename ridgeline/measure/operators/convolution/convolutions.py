@@ -106,7 +106,9 @@ class _Convolution(Sliding):
         return [self.batch, self._filters, *self._outputs(self._extents)], self._result_type
 
     def _outputs(self, extents: Sequence[Any]) -> list[Any]:
-        overhangs = [s - 2 * padding for s, padding in zip(self._spans, self._paddings, strict=True)]
+        overhangs = [
+            s - 2 * padding for s, padding in zip(self._spans, self._paddings, strict=True)
+        ]
         return [
             (extent - 1) * self.stride + overhang + self._output_padding
             if self._is_transposed

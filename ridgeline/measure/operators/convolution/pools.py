@@ -50,7 +50,7 @@ class Pool(Sliding):
             yield Case(cls.of(parameters), None if target.backend == CPU.backend else ANY_KERNEL)
 
     def inputs(self, tensors: Tensors) -> Sequence[Tensor]:
-        return [self._random(tensors, *self._arguments(self.batch, self._extents))]
+        return [self._random(tensors, x) for x in self._arguments(self.batch, self._extents)]
 
     def reference(self, tensors: Tensors, *inputs: Tensor) -> Sequence[Expected]:
         x, xp = self._logical(tensors.float64(inputs[0])), tensors.xp
@@ -93,7 +93,10 @@ class Pool(Sliding):
 
     def _call(self) -> tuple[str, list[Any]]:
         """Of a pool: PyTorch's function, and what follows the image in a call."""
-        window, is_ceil = [self._taps, [self.stride] * self.rank, self._paddings], self.ceil == "yes"
+        window, is_ceil = (
+            [self._taps, [self.stride] * self.rank, self._paddings],
+            self.ceil == "yes",
+        )
         if self.kind == "global":
             return f"adaptive_avg_pool{self.rank}d", [[1] * self.rank]
         if self.kind == "max":
