@@ -6,11 +6,14 @@ from iree.compiler import ir
 
 from ridgeline.formats.report import CostReport
 from ridgeline.passes import (
+    assign_layouts,
     clone_masks,
+    crop_windows,
     embed_costs,
     embed_host_program,
     estimate_costs,
     guard_updates,
+    isolate_padding,
     lower_kernels,
     name_dispatches,
     rewrite_ops,
@@ -37,6 +40,9 @@ PASSES: Mapping[str, Callable[[ir.Operation, Options], None]] = {
     wrap_ops.NAME: wrap_ops.run,
     widen_conversions.NAME: widen_conversions.run,
     spell_out_attention.NAME: spell_out_attention.run,
+    crop_windows.NAME: crop_windows.run,
+    assign_layouts.NAME: assign_layouts.run,
+    isolate_padding.NAME: isolate_padding.run,
     **_FLOW_PASSES,
     embed_host_program.NAME: embed_host_program.run,
 }

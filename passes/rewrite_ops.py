@@ -6,7 +6,12 @@ It runs on a program's source. `frontend` has a rule for each such op.
 from iree.compiler import ir
 
 from ridgeline.passes.analysis.handles import descendants
-from ridgeline.passes.frontend import aten, onnx, onnx_attention  # noqa: F401  They fill the table.
+from ridgeline.passes.frontend import (  # noqa: F401  They fill the table.
+    aten,
+    convolution,
+    onnx,
+    onnx_attention,
+)
 from ridgeline.passes.frontend.table import RULES, Op, source_name
 from ridgeline.passes.frontend.tensors import Tensor, TensorType, emit
 from ridgeline.passes.options import Options

@@ -16,7 +16,7 @@ _SEGMENTS = "operandSegmentSizes"
 _SLICE = ("static_offsets", "static_sizes", "static_strides")
 
 # A structured op's attributes all show in its indexing maps, iterator types and body.
-_STRUCTURED = (
+STRUCTURED = (
     *("indexing_maps", "iterator_types", "strides", "dilations", "permutation", "dimensions"),
     *("cast", "fun", "kind", "doc", "library_call"),
 )
@@ -60,7 +60,7 @@ def unread_attributes(op: ir.Operation) -> list[str]:
     """Those that the dispatch IR leaves out where it interprets `op`."""
     if not (names := meaningful_attributes(op)):
         return names
-    known = _ATTRIBUTES.get(op.name, _STRUCTURED if op.name.startswith("linalg.") else ())
+    known = _ATTRIBUTES.get(op.name, STRUCTURED if op.name.startswith("linalg.") else ())
     return [name for name in names if name not in known]
 
 

@@ -26,6 +26,16 @@ def extent(value: ir.Value, axis: int) -> int | ir.Value:
     return tensor.DimOp(value, constant(axis, INDEX).ir).result if static == DYNAMIC else static
 
 
+def split_mixed(sizes: Sequence[int | ir.Value]) -> tuple[list[ir.Value], list[int]]:
+    """As an op holds them: the dynamic ones as operands, and an attribute with all the rest."""
+    dynamic = [size for size in sizes if not isinstance(size, int)]
+    return dynamic, [size if isinstance(size, int) else DYNAMIC for size in sizes]
+
+
+def dynamic_extents(value: ir.Value) -> list[ir.Value]:
+    return split_mixed([extent(value, axis) for axis in range(value.type.rank)])[0]
+
+
 def nest(
     inputs: Sequence[Indexed],
     loops: Sequence[int],

@@ -1,6 +1,7 @@
 """The passes that run between IREE's import and the rest of its first half."""
 
 import mmap
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -8,14 +9,21 @@ from ridgeline.driver.devices import names_a_gpu
 from ridgeline.driver.modules import rewriting
 from ridgeline.driver.request import Request
 
+# One search for each, since a pattern that starts with a word is found fastest.
+_CONVOLUTIONS = [rb"conv(olution|_?[123]d|_transpose)", rb"onnx\.(QLinear)?Conv"]
+_POOLS = [rb"pool(ing_n|[123]d)", rb"onnx\.\w+Pool"]
+
 
 def passes_for(program: Path, request: Request) -> list[str]:
     """The modules of those that may have work. Most programs need none, and so no stop."""
-    signs = {"widen_conversions": [b",ui8>"]}
+    signs = {"widen_conversions": [b",ui8>"], "crop_windows": [*_CONVOLUTIONS, *_POOLS]}
     if not names_a_gpu(request.flags):
         signs["spell_out_attention"] = [b"attention", b"Attention"]
+    elif request.options.kernels:
+        signs["assign_layouts"] = _CONVOLUTIONS
+        signs["isolate_padding"] = [*_CONVOLUTIONS, *_POOLS]
     with program.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return [name for name, words in signs.items() if any(data.find(w) >= 0 for w in words)]
+        return [name for name, words in signs.items() if any(re.search(w, data) for w in words)]
 
 
 def run_passes(names: list[str], imported: Path, destination: Path, request: Request) -> None:

@@ -1,0 +1,1 @@
+"""Layouts: the order in which a tensor's axes lie in memory."""
