@@ -78,6 +78,15 @@ def restate_attention(group: Group, problem: AttentionProblem, valuation: Valuat
     return fused.bytes
 
 
+def restate_gaps(group: Group, valuation: Valuation) -> None:
+    """Only with its padding does a transposed convolution show which products are not made."""
+    site = group.principal
+    own, fused = (analyze(each, valuation).formulas for each in (site.dispatch, group.dispatch))
+    flops = own.flops - own.contraction_flops + fused.contraction_flops
+    formulas = replace(own, flops=flops, contraction_flops=fused.contraction_flops)
+    cost.write(site.op, replace(cost.read(site.op), **_counts(formulas, valuation)))
+
+
 def _estimate(site: Site, valuation: Valuation, options: Options) -> cost.Cost:
     analysis = analyze(site.dispatch, valuation)
     _, stock_summary = split_name(site.name) or ("", "")

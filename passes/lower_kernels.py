@@ -21,7 +21,8 @@ from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
 from ridgeline.passes.analysis.calls import entry_points, find_exports
 from ridgeline.passes.analysis.handles import children
 from ridgeline.passes.fusion.attention import gather_attention
-from ridgeline.passes.fusion.groups import Group, form_groups
+from ridgeline.passes.fusion.groups import Group, form_groups, sites_outside
+from ridgeline.passes.fusion.padding import gather_padding
 from ridgeline.passes.lowering.flow_executables import expand_call
 from ridgeline.passes.lowering.iree_fixes import (
     fix_attention,
@@ -125,7 +126,9 @@ def _groups(
         return len(set(map(owner, group.sites))) == 1
 
     ours = [site for site in sites if decisions[site.id].kernel != IREE_KERNEL]
-    for group in form_groups(ours, join, gather_attention(ours, is_one)):
+    attention = gather_attention(ours, is_one)
+    rest = sites_outside(attention, ours)
+    for group in form_groups(rest, join, attention, list(gather_padding(rest, is_one))):
         site = group.principal
         if owner(site) != site.id:
             raise _unfit(site, f"it cannot be merged into site {owner(site)}")

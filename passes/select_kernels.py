@@ -18,6 +18,7 @@ from ridgeline.errors import Declined
 from ridgeline.formats.picks import settings_of
 from ridgeline.formats.report import NOTHING
 from ridgeline.ir.attention import has_attention_op
+from ridgeline.ir.padding import has_gaps
 from ridgeline.ir.sizes import Size, total
 from ridgeline.kernels.families.attention import matching
 from ridgeline.kernels.families.attention.problem import AttentionProblem
@@ -29,7 +30,8 @@ from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
 from ridgeline.passes.costing.summaries import split_name
 from ridgeline.passes.costing.traffic import count_bytes
 from ridgeline.passes.fusion.attention import find_cores, gather_attention
-from ridgeline.passes.fusion.groups import Group, form_groups
+from ridgeline.passes.fusion.groups import Group, form_groups, sites_outside
+from ridgeline.passes.fusion.padding import gather_padding
 from ridgeline.passes.lowering.placement import packs_loosely
 from ridgeline.passes.options import Options
 from ridgeline.passes.selection.selector import Candidate, Selector
@@ -93,10 +95,10 @@ class Selection:
 
     def outcomes(self) -> Iterator[tuple[Group, Candidate | str]]:
         attention = gather_attention(self._sites, self._grade)
-        taken = {site for group in attention for site in group.sites}
-        unfused = find_cores([site for site in self._sites if site not in taken], lambda _: 1)
-        self._unfused_attention = {site for core in unfused for site in core.sites}
-        groups = form_groups(self._sites, self._join, attention)
+        rest = sites_outside(attention, self._sites)
+        self._unfused_attention = {s for core in find_cores(rest, lambda _: 1) for s in core.sites}
+        padded = gather_padding(rest, lambda group: isinstance(self._outcome(group), Candidate))
+        groups = form_groups(rest, self._join, attention, list(padded))
         return ((group, self._outcome(group)) for group in groups)
 
     def request(self, group: Group) -> Request:
@@ -105,12 +107,14 @@ class Selection:
         return Request(options.target, assumed, options.allow_tf32, must_be_ours=must_be_ours)
 
     def settle_costs(self, group: Group, candidate: Candidate) -> Size:
-        """Gives the bytes that the kernel spares its sites. Attention is also counted anew."""
+        """Gives the bytes that the kernel spares its sites. Some FLOPs are also counted anew."""
         if isinstance(candidate.problem, AttentionProblem):
             valuation = self._assumed.of(group.leader)
             moved = estimate_costs.restate_attention(group, candidate.problem, valuation)
         elif len(group.sites) > 1:
             moved = count_bytes(group.dispatch)
+            if has_gaps(group.dispatch):
+                estimate_costs.restate_gaps(group, self._assumed.of(group.leader))
         else:
             return NOTHING
         return total(count_bytes(site.dispatch) for site in group.sites) - moved

@@ -290,6 +290,14 @@ class Simplifier:
         return self._keep(Apply(I1, name, (second, self.true)))
 
 
+def simplified(expression: Expression, domain: Domain) -> Expression:
+    simplifier = Simplifier(domain)
+    roots = [simplifier.copy(expression, write.step) for write in expression.writes]
+    simpler, steps = simplifier.extract(*roots)
+    writes = zip(expression.writes, steps, strict=True)
+    return replace(simpler, writes=tuple(replace(write, step=step) for write, step in writes))
+
+
 def _renumbered(step: Step, placed: dict[int, int]) -> Step:
     if isinstance(step, Apply | Gather):
         return replace(step, operands=tuple(placed[operand] for operand in step.operands))

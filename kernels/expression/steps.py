@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from ridgeline.errors import Declined
 from ridgeline.ir.bodies import Apply, Literal, ScalarArgument, SizeValue, needed_for
-from ridgeline.ir.dispatch import Buffer, Shape, View
+from ridgeline.ir.dispatch import Buffer, Shape, View, loop_symbol
 from ridgeline.ir.dtypes import BF16, F16, F32, F64, I1, I8, I16, I32, I64, INDEX, DType
 from ridgeline.ir.dtypes import dtype as dtype_named
 from ridgeline.ir.indexing import linear, linear_parts
@@ -34,6 +34,9 @@ _MATH = """
 OPS = frozenset(
     [f"arith.{name}" for name in _ARITH.split()] + [f"math.{name}" for name in _MATH.split()]
 )
+
+_FUNCTIONS = ("math.", "arith.div", "arith.rem")
+_FUNCTION_INSTRUCTIONS = 14
 
 # Their results jump, so that the least error in an operand can change them by any amount.
 DISCRETE_OPS = frozenset(
@@ -183,6 +186,55 @@ def join_axes(axes: Iterable[int], shape: Shape, layouts: Sequence[Layout]) -> l
         else:
             groups.append([axis])
     return groups
+
+
+def count_instructions(expression: Expression) -> int:
+    """A rough count for one point's arithmetic."""
+    names = (step.name for step in expression.steps if isinstance(step, Apply))
+    return sum(_FUNCTION_INSTRUCTIONS if name.startswith(_FUNCTIONS) else 1 for name in names)
+
+
+def zero_beyond(
+    expression: Expression, step: int, axis: int, extent: Size
+) -> tuple[Expression, int]:
+    """A step that equals `step` up to `extent` along `axis`, and is zero from there on.
+
+    Beyond the extent, reads repeat their last element.
+    """
+    steps: list[Step] = []
+
+    def add(new: Step) -> int:
+        steps.append(new)
+        return len(steps) - 1
+
+    def clamped(layout: Layout) -> int:
+        stride = layout.strides[axis]
+        rest = add(Position(INDEX, Layout.of(layout.formula - stride * along, len(layout.strides))))
+        moved = add(Apply(INDEX, "arith.muli", (inside, add(SizeValue(INDEX, stride)))))
+        return add(Apply(INDEX, "arith.addi", (rest, moved)))
+
+    along, rank = (
+        size(loop_symbol(axis)),
+        max([axis + 1, *(len(at.strides) for at in expression.layouts)]),
+    )
+    index = add(Position(INDEX, Layout.of(along, rank)))
+    inside = add(Apply(INDEX, "arith.minsi", (index, add(SizeValue(INDEX, extent - 1)))))
+    placed: list[int] = []
+    for old in expression.steps:
+        match old:
+            case Read(buffer=buffer):
+                flat = View(buffer, size(0), (buffer.elements,), (size(1),))
+                placed.append(add(Gather(old.dtype, flat, (clamped(old.layout),))))
+            case Position():
+                placed.append(clamped(old.layout))
+            case Apply() | Gather():
+                placed.append(add(replace(old, operands=tuple(placed[at] for at in old.operands))))
+            case _:
+                placed.append(add(old))
+    dtype = expression.steps[step].dtype
+    exists, zero = add(Apply(I1, "arith.cmpi", (index, inside), "eq")), add(Literal.of(dtype, 0))
+    result = add(Apply(dtype, "arith.select", (exists, placed[step], zero)))
+    return Expression(tuple(steps), ()), result
 
 
 def check_supported(step: Step) -> None:

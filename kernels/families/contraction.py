@@ -5,8 +5,8 @@ Gemms and attention are both made of these.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from ridgeline.errors import Declined
 from ridgeline.ir import bodies
@@ -20,7 +20,7 @@ from ridgeline.ir.dispatch import (
     row_major_strides,
 )
 from ridgeline.ir.dtypes import I32, DType
-from ridgeline.ir.sizes import Size, product, size
+from ridgeline.ir.sizes import Size, magnitude, product, size
 from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, check_permutation, indices_in
 from ridgeline.kernels.expression.steps import (
     Expression,
@@ -36,27 +36,7 @@ from ridgeline.kernels.tile.matrices import Matrix
 
 LARGEST_EXTENT = 2**31 - 2**24
 
-_WIDENINGS = ("arith.extf", "arith.extsi")
-
-
-def factor_steps(nest: LoopNest) -> tuple[int, ...] | None:
-    """The two steps `x` and `y` of a body that yields `accumulator + x * y`."""
-    steps = nest.body.steps
-    if len(nest.results) != 1:
-        return None
-    accumulator = bodies.Operand(nest.results[0].dtype, len(nest.inputs))
-    total = steps[nest.body.results[0]]
-    if not isinstance(total, bodies.Apply) or total.name not in ("arith.addf", "arith.addi"):
-        return None
-    terms = [steps[operand] for operand in total.operands if steps[operand] != accumulator]
-    uses = sum(steps[o] == accumulator for step in steps for o in getattr(step, "operands", ()))
-    if len(terms) != 1 or uses != 1:
-        return None
-    term = terms[0]
-    if isinstance(term, bodies.Apply) and term.name == "arith.extf":
-        term = steps[term.operands[0]]
-    is_product = isinstance(term, bodies.Apply) and term.name in ("arith.mulf", "arith.muli")
-    return term.operands if isinstance(term, bodies.Apply) and is_product else None
+WIDENINGS = ("arith.extf", "arith.extsi")
 
 
 @dataclass(frozen=True)
@@ -84,10 +64,30 @@ class Factor:
     def varies(self, loop: int) -> bool:
         return any(layout.strides[loop] != 0 for layout in self.expression.layouts)
 
+    def with_layouts(self, change: Callable[[Layout], Layout]) -> Factor:
+        return Factor(self.expression.with_layouts(change), self.step)
+
+    def is_contiguous(self, loops: Sequence[int], extents: Shape) -> bool:
+        """Whether it lies in memory, with these loops as one axis."""
+        read, ordered = self.read, self.in_memory_order(loops)
+        return read is not None and len(join_axes(ordered, extents, [read.layout])) <= 1
+
+    def prepared(
+        self, shape: Shape, preparation: list[ElementwiseProblem], strides: Shape = ()
+    ) -> Read:
+        """A copy over its axes, row-major or with gaps, which an added `preparation` writes."""
+        elements = shape[0] * strides[0] if strides else product(shape)
+        buffer = scratch_buffer(len(preparation), self.dtype, elements)
+        write = Write(self.step, buffer, Layout(size(0), strides or row_major_strides(shape)))
+        preparation.append(
+            ElementwiseProblem.of(shape, Expression(self.expression.steps, (write,)))
+        )
+        return Read(self.dtype, buffer, write.layout)
+
     def narrowings(self) -> list[Factor]:
         """This factor, and the same number in each narrower type that it was widened from."""
         step = self.expression.steps[self.step]
-        if isinstance(step, bodies.Apply) and step.name in _WIDENINGS:
+        if isinstance(step, bodies.Apply) and step.name in WIDENINGS:
             return [self, *Factor(self.expression, step.operands[0]).narrowings()]
         return [self]
 
@@ -101,8 +101,8 @@ def common_type(factors: Sequence[Factor]) -> tuple[Factor, Factor]:
     return min((p for p in pairs if p[0].dtype == p[1].dtype), key=lambda p: p[0].dtype.bits)
 
 
-def epilogue(dispatch: Dispatch, nest: LoopNest) -> Expression:
-    """Everything after the sum, over the nest's loops. The initial value is added last."""
+def epilogue(dispatch: Dispatch, nest: LoopNest, *, adds_start: bool = True) -> Expression:
+    """Everything after the reduction, over the nest's loops. A sum's initial value comes last."""
     init = nest.inits[0]
     check_permutation(nest, init)
     loops = axes(*range(len(nest.extents)))
@@ -116,7 +116,11 @@ def epilogue(dispatch: Dispatch, nest: LoopNest) -> Expression:
             raise Declined("it also uses a partial result in other ways")
         if indices != own:
             raise Declined("its epilogue reads the product at more than one position")
-        return with_start(fuser, nest, indices)
+        return (
+            with_start(fuser, nest, indices)
+            if adds_start
+            else fuser.add(Placeholder(result.dtype, 0))
+        )
 
     fuser = Fuser(dispatch, len(loops), resolve)
     for store in dispatch.stores:
@@ -174,19 +178,16 @@ def as_read(
     if (
         (read := factor.read)
         and all(map(factor.varies, (*side, *k)))
-        and len(join_axes(k, extents, [read.layout])) <= 1
+        and all(len(join_axes(run, extents, [read.layout])) <= 1 for run in (side, k))
         and any(not run or read.layout.strides[run[-1]] == 1 for run in (side, k))
     ):
         return read
     kept = [*filter(factor.varies, batch), *side, *k]
-    shape = tuple(extents[loop] for loop in kept)
-    strides = dict(zip(kept, row_major_strides(shape), strict=True))
+    narrowed = factor.with_layouts(lambda at: at.regroup([[loop] for loop in kept]))
+    copy = narrowed.prepared(tuple(extents[loop] for loop in kept), preparation)
+    strides = dict(zip(kept, copy.layout.strides, strict=True))
     layout = Layout(size(0), tuple(strides.get(loop, size(0)) for loop in range(len(extents))))
-    buffer = scratch_buffer(len(preparation), factor.dtype, product(shape))
-    expression = Expression(factor.expression.steps, (Write(factor.step, buffer, layout),))
-    expression = expression.with_layouts(lambda at: at.regroup([[loop] for loop in kept]))
-    preparation.append(ElementwiseProblem.of(shape, expression))
-    return Read(factor.dtype, buffer, layout)
+    return replace(copy, layout=layout)
 
 
 def matrix(
@@ -203,8 +204,3 @@ def matrix(
     if side_stride == 0:
         side_stride = product(extents[loop] for loop in k)
     return Matrix(read.buffer, Layout(layout.offset, (*outer, side_stride, k_stride)))
-
-
-def magnitude(formula: Size) -> int:
-    """Orders sizes. It takes a dynamic one as large, and decides speed only."""
-    return formula.evaluate(lambda symbol: min(symbol.high, 1024))

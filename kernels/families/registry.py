@@ -8,15 +8,18 @@ from ridgeline.kernels.families.elementwise.concatenation import CONCATENATION
 from ridgeline.kernels.families.elementwise.family import ELEMENTWISE
 from ridgeline.kernels.families.family import Family
 from ridgeline.kernels.families.gemm.hopper.family import HOPPER_GEMM
+from ridgeline.kernels.families.gemm.phases import PhasedGemm
 from ridgeline.kernels.families.gemm.portable.family import F32_GEMM, MATRIX_CORE_GEMM
 from ridgeline.kernels.families.reduction.family import REDUCTION
 from ridgeline.kernels.families.reorder.family import CUMSUM, REORDER
 from ridgeline.kernels.families.sequence import KernelSequence
+from ridgeline.kernels.families.window.family import WINDOW
 
+_GEMMS = (HOPPER_GEMM, MATRIX_CORE_GEMM, F32_GEMM)
 _SINGLE: tuple[Family[Any, Any], ...] = (
-    HOPPER_GEMM,
-    MATRIX_CORE_GEMM,
-    F32_GEMM,
+    *_GEMMS,
+    PhasedGemm(_GEMMS),
+    WINDOW,
     HOPPER_ATTENTION,
     MATRIX_CORE_ATTENTION,
     ELEMENTWISE,

@@ -17,7 +17,7 @@ def repacked(matrix: Matrix, shape: Shape, scratch: int, *, must_be_k_major: boo
     """`matrix`, of `shape` (batch, rows, K), copied to `scratch` at the sizes that need it."""
     dtype, transposes = matrix.buffer.dtype, must_be_k_major and not matrix.is_k_major
     needed = 1 - is_aligned(matrix.layout, -1 if matrix.is_k_major else -2, 16 // dtype.bytes)
-    if needed == 0 and not transposes:
+    if matrix.window or (needed == 0 and not transposes):
         return Source(matrix, shape)
     when = size(1) if transposes else needed
     order = _memory_order(matrix, is_k_major=matrix.is_k_major or transposes)

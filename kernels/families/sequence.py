@@ -6,7 +6,7 @@ fused is run so too.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -25,29 +25,17 @@ from ridgeline.ir.dispatch import (
 )
 from ridgeline.ir.sizes import product, size
 from ridgeline.kernels.families.attention.matching import is_attention
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant, scratch_buffer
-from ridgeline.targets.gpus import Target
+from ridgeline.kernels.families.family import Family, Request, scratch_buffer
+from ridgeline.kernels.families.parts import InParts, Part
+from ridgeline.kernels.families.sliding import PADDING_FORM
 
 # Clear of the scratch buffers of the families and of snapshots.
 _FIRST_SCRATCH = 1024
 
 
-@dataclass(frozen=True)
-class Part:
-    """The untuned kernels of one part of the dispatch."""
-
-    plan: Sequence[Launch]
-    time_us: float
-
-
-@dataclass(frozen=True)
-class SequenceSchedule:
-    """There is nothing to choose."""
-
-
-class KernelSequence(Family[Sequence[Part], SequenceSchedule]):
+class KernelSequence(InParts):
     name = "sequence"
-    schedule_type = SequenceSchedule
+    forms = (PADDING_FORM,)
     is_last_resort = True
 
     def __init__(self, families: Sequence[Family[Any, Any]]) -> None:
@@ -69,44 +57,17 @@ class KernelSequence(Family[Sequence[Part], SequenceSchedule]):
                 return [*parts, *filter(None, apart)]
         return None
 
-    def schedules(self, problem: Sequence[Part], target: Target) -> list[SequenceSchedule]:
-        return [SequenceSchedule()]
-
-    def choose(self, problem: Sequence[Part], request: Request) -> list[Variant[SequenceSchedule]]:
-        return [Variant(SequenceSchedule())]
-
-    def launches(
-        self, problem: Sequence[Part], schedule: SequenceSchedule, target: Target
-    ) -> list[Launch]:
-        return [
-            replace(launch, role=f"part{number}_{launch.role}".rstrip("_"))
-            for number, part in enumerate(problem)
-            for launch in part.plan
-        ]
-
-    def time_us(
-        self, problem: Sequence[Part], schedule: SequenceSchedule, request: Request
-    ) -> float:
-        return sum(part.time_us for part in problem)
-
     def _fastest(self, dispatch: Dispatch, request: Request) -> Part | None:
         parts = []
         for family in self._families:
             try:
                 if (problem := family.checked_match(dispatch, request)) is not None:
-                    parts.append(_untuned(family, problem, request))
+                    parts.append(Part.of(family, problem, family.choose(problem, request), request))
             except Overwrites:
                 raise  # The whole dispatch is then offered again, with a snapshot.
             except Declined:
                 continue
         return min(parts, key=lambda part: part.time_us, default=None)
-
-
-def _untuned(family: Family[Any, Any], problem: Any, request: Request) -> Part:
-    variants = family.choose(problem, request)
-    expected = max(variants, key=lambda variant: request.expected(variant.when))
-    plan = family.plan(problem, variants, request.target)
-    return Part(plan, family.time_us(problem, expected.schedule, request))
 
 
 def _cut(dispatch: Dispatch, scratch_numbers: Iterator[int]) -> tuple[Dispatch, Dispatch]:

@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from ridgeline.ir import sizes
 from ridgeline.ir.dtypes import I1, I32, I64, dtype
@@ -16,8 +16,6 @@ from ridgeline.kernels.builder import (
     Operand,
     Value,
     Variable,
-    add_all,
-    as_value,
     constant,
     from_elements,
     loop,
@@ -30,31 +28,14 @@ from ridgeline.kernels.builder.memory import GLOBAL, SHARED, load_from, store_to
 from ridgeline.kernels.hardware.nvidia.ptx import copy_async
 from ridgeline.kernels.hardware.nvidia.synchronization import MBarrier
 from ridgeline.kernels.hardware.nvidia.tensor_map import TensorMap
-from ridgeline.kernels.tile.matrices import Matrix, Source
+from ridgeline.kernels.tile.addressing import Corner, Piece, Share, Strides, Windows, start_address
+from ridgeline.kernels.tile.matrices import Source
 from ridgeline.kernels.tile.shared import SharedTile
 
 T = TypeVar("T")
 
 # Threads that transpose a tile take one 32-byte sector of each row, which lands in distinct banks.
 _TRANSPOSING_THREADS = 8
-
-
-class Corner(NamedTuple):
-    """Where a tile starts in its source."""
-
-    batch: Sequence[Value]
-    row: Value
-    k: Value
-
-
-def _address(kernel: Kernel, source: Source) -> Value:
-    def start(matrix: Matrix) -> Value:
-        return kernel.memory(matrix.buffer).address(kernel.size(matrix.layout.offset))
-
-    if source.packed is None or source.is_packed == 1:
-        return start(source.packed or source.matrix)
-    is_packed = kernel.size(source.is_packed, I32) != 0
-    return select(is_packed, start(source.packed), start(source.matrix))
 
 
 @dataclass(frozen=True)
@@ -81,7 +62,7 @@ class TmaLoader:
         self.map.build(
             lane=lane,
             shared_copy=shared_copy,
-            base=_address(self.kernel, source),
+            base=start_address(self.kernel, source),
             element_bytes=source.element_bytes,
             # A map cannot be empty; that of an empty operand is never used.
             extents=[size(sizes.maximum(extent, 1), I32) for extent in extents],
@@ -112,19 +93,6 @@ class TmaLoader:
     @property
     def _matrices(self) -> int:
         return self.tile.runs // self._box_runs if self.is_stacked else 1
-
-
-@dataclass(frozen=True)
-class _Piece:
-    """Bytes at `address` that belong at `offset` in a stage.
-
-    It `exists` if its first element does, and then its run has `elements` more from there on.
-    """
-
-    address: Value
-    offset: Value
-    exists: Value
-    elements: Value
 
 
 class ThreadLoader(ABC):
@@ -160,21 +128,10 @@ class ThreadLoader(ABC):
         ]
         # Where a tile has too few pieces, the other threads stand by.
         self._takes_part = thread < along * across if along * across < threads else constant(1, I1)
-        self._own = own_row, own_k = self._by_runs(thread % along * piece, thread // along)
-
-        size = kernel.size
-        rows, k = (size(extent, I32) for extent in source.shape[-2:])
-        self._left = (
-            rows - corner.row,
-            k - corner.k if depth is None else minimum(k - corner.k, depth),
-        )
-        self._strides = row_stride, k_stride = self._by_runs(
-            size(tile.element_bytes), size(source.run_stride_bytes)
-        )
-        batch = [corner.batch[i].to(I64) * size(source.stride_bytes(i)) for i in source.batch_axes]
-        within = (corner.row + own_row) * row_stride + (corner.k + own_k) * k_stride
-        self._origin = add_all([_address(kernel, source), *batch, within])
-        self._has_whole_pieces = source.runs[0].is_multiple_of(piece)
+        self._own = self._by_runs(thread % along * piece, thread // along)
+        share = Share(kernel, source, tile, corner, depth, self._own, self._passes)
+        window = source.matrix.window
+        self._addressing = Windows(share, window) if window else Strides(share, piece)
 
     @abstractmethod
     def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
@@ -188,30 +145,9 @@ class ThreadLoader(ABC):
         """From (row, K) to (along a run of the source, across its runs), and back."""
         return (k, row) if self.source.is_k_major else (row, k)
 
-    def _pieces(self, down: Operand, along_k: Operand) -> list[_Piece]:
-        tile, origin = self.tile, self._origin
-        own_left, is_inside = [], []
-        for axis, (moves, side) in enumerate(((down, tile.rows), (along_k, tile.depth))):
-            origin += as_value(moves).to(I64) * (self._strides[axis] * side)
-            left = self._left[axis] - moves * side
-            own_left.append(left - self._own[axis])
-            # Where tiles are whole, one comparison serves all the pieces.
-            is_inside.append(left > 0 if self.source.shape[axis - 2].is_multiple_of(side) else None)
-
-        def piece(*place: int) -> _Piece:
-            has_row, has_k = (
-                left > at if known is None else known
-                for known, left, at in zip(is_inside, own_left, place, strict=True)
-            )
-            (row, k), (row_stride, k_stride) = place, self._strides
-            return _Piece(
-                origin + (row_stride * row + k_stride * k),
-                tile.offset(self._own, row, k),
-                has_row & has_k,
-                own_left[1] - k if self.source.is_k_major else own_left[0] - row,
-            )
-
-        return [piece(*place) for place in self._passes]
+    def _offsets(self) -> list[Value]:
+        """Of the pieces in a stage."""
+        return [self.tile.offset(self._own, *place) for place in self._passes]
 
 
 class AsyncLoader(ThreadLoader):
@@ -222,12 +158,13 @@ class AsyncLoader(ThreadLoader):
 
     def fill(self, stage: Value, down: Operand = 0, along_k: Operand = 0) -> None:
         with when(self._takes_part):
-            for piece in self._pieces(down, along_k):
+            pieces = self._addressing.pieces(down, along_k)
+            for piece, offset in zip(pieces, self._offsets(), strict=True):
                 valid: Operand = self.piece_bytes
-                if not self._has_whole_pieces:
+                if piece.elements is not None:
                     valid = minimum(piece.elements, self._piece) * self.tile.element_bytes
                 valid = select(piece.exists, valid, 0)
-                copy_async(stage + piece.offset, piece.address, self.piece_bytes, valid)
+                copy_async(stage + offset, piece.address, self.piece_bytes, valid)
 
 
 class RegisterLoader(ThreadLoader):
@@ -237,34 +174,34 @@ class RegisterLoader(ThreadLoader):
     """
 
     def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
-        fetched = [self._fetch(piece) for piece in self._pieces(down, along_k)]
+        fetched = [self._fetch(piece) for piece in self._addressing.pieces(down, along_k)]
         self.carried = self.carried or [Variable(value) for value in fetched]
         for held, value in zip(self.carried, fetched, strict=True):
             held.value = value
 
     def fill(self, stage: Value, down: Operand = 0, along_k: Operand = 0) -> None:
         with when(self._takes_part):
-            pieces = self._pieces(down, along_k)
-            for held, piece in zip(self.carried, pieces, strict=True):
-                store_to(stage + piece.offset, SHARED, self._masked(held.value, piece))
-            for piece in () if self._has_whole_pieces else pieces:
-                self._load_end_of_buffer(piece, stage)
+            pieces, offsets = self._addressing.pieces(down, along_k), self._offsets()
+            for held, piece, offset in zip(self.carried, pieces, offsets, strict=True):
+                store_to(stage + offset, SHARED, self._masked(held.value, piece))
+            for piece, offset in zip(pieces, offsets, strict=True):
+                self._load_end_of_buffer(piece, stage + offset)
 
-    def _fetch(self, piece: _Piece) -> Value:
+    def _fetch(self, piece: Piece) -> Value:
         word = dtype(f"i{8 * min(self.piece_bytes, 4)}")
         words = self.piece_bytes // 4 if self.piece_bytes > 4 else None
         alignment = min(self.source.alignment_bytes, self.piece_bytes)
         wanted = self._takes_part & piece.exists
-        if not self._has_whole_pieces:
+        if piece.elements is not None:
             wanted &= ~self._overhangs_buffer(piece)
         fetched = Variable(constant(0, word).broadcast(words))
         with when(wanted, carry=[fetched]):
             fetched.value = load_from(piece.address, GLOBAL, word, words, alignment)
         return fetched.value
 
-    def _masked(self, words: Value, piece: _Piece) -> Value:
+    def _masked(self, words: Value, piece: Piece) -> Value:
         """Rows beyond the last need no mask, since their accumulators are never stored."""
-        if self._has_whole_pieces or not self.source.is_k_major:
+        if piece.elements is None or not self.source.is_k_major:
             return words
         bits = minimum(piece.elements, self._piece) * (8 * self.tile.element_bytes)
         kept = (
@@ -272,15 +209,17 @@ class RegisterLoader(ThreadLoader):
         )
         return words & from_elements([((constant(1, I64) << n) - 1).to(I32) for n in kept])
 
-    def _overhangs_buffer(self, piece: _Piece) -> Value:
+    def _overhangs_buffer(self, piece: Piece) -> Value:
         buffer = self.source.matrix.buffer
         end = self.kernel.memory(buffer).address(self.kernel.size(buffer.elements))
         return piece.address > end - self.piece_bytes
 
-    def _load_end_of_buffer(self, piece: _Piece, stage: Value) -> None:
+    def _load_end_of_buffer(self, piece: Piece, into: Value) -> None:
         """The buffer's last few elements, which no whole piece can reach, come one by one."""
+        if piece.elements is None:
+            return
         element = self.tile.element_bytes
         with when(piece.exists & self._overhangs_buffer(piece)):
             for byte in loop(0, piece.elements * element, element, rolled=True):
                 value = load_from(piece.address + byte, GLOBAL, dtype(f"i{8 * element}"))
-                store_to(stage + piece.offset + byte, SHARED, value)
+                store_to(into + byte, SHARED, value)

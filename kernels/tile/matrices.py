@@ -1,5 +1,6 @@
 """The matrices that a kernel reads and writes in global memory, as plain data."""
 
+import math
 from dataclasses import dataclass, field
 
 from ridgeline.ir.dispatch import Buffer, Shape
@@ -13,9 +14,11 @@ class Window:
     """A row for each output of the `axes`. Its K is all their taps, by contiguous `channels`.
 
     Both go in row-major order, and padding is zero. Each tap's channels start and end on 4 bytes.
+    Neighbouring pixels lie `pitches` apart.
     """
 
     axes: tuple[WindowAxis, ...]
+    pitches: Shape
     channels: int
 
 
@@ -48,7 +51,16 @@ class Matrix:
         """What is known to divide the address of every contiguous run, up to 16."""
         run_axis = len(self.layout.strides) - (1 if self.is_k_major else 2)
         element = self.buffer.dtype.bytes
-        return self.layout.alignment(run_axis, 16 // element) * element
+        alignment = self.layout.alignment(run_axis, 16 // element)
+        if self.window:
+            pitches = (pitch.divisor for pitch in self.window.pitches)
+            alignment = math.gcd(alignment, self.window.channels, *pitches)
+        return alignment * element
+
+    @property
+    def rereads(self) -> int:
+        """About how many of its elements are the same one in memory."""
+        return math.prod(-(-a.taps // a.stride) for a in self.window.axes) if self.window else 1
 
     def runs(self, rows: Size, depth: Size) -> tuple[Size, Size]:
         """The length of a contiguous run, and their number, in a matrix of this shape."""

@@ -2,29 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from ridgeline.ir.bodies import Apply, Body, Extract, LoopIndex, Operand, Step
-from ridgeline.ir.dispatch import LoopNest, as_loop
+from ridgeline.ir.bodies import Apply, Body, Extract, LoopIndex, Operand, Step, is_cast
+from ridgeline.ir.dispatch import LoopNest, index_loops
 from ridgeline.ir.dtypes import INDEX
-from ridgeline.ir.sizes import Size, size
 from ridgeline.kernels.expression import steps as fused
 
-_CAST_PREFIXES = (
-    *("arith.ext", "arith.trunc", "arith.index_cast", "arith.bitcast", "arith.convertf"),
-    *("arith.sitofp", "arith.uitofp", "arith.fptosi", "arith.fptoui"),
-    *("complex.create", "complex.re", "complex.im", "complex.bitcast", "complex.constant"),
-)
 _COUNTED_PREFIXES = ("arith.", "math.", "complex.")
-
-
-def is_cast(step: Step) -> bool:
-    return isinstance(step, Apply) and step.name.startswith(_CAST_PREFIXES)
-
-
-def before_casts(body: Body, position: int) -> Step:
-    step = body.steps[position]
-    while isinstance(step, Apply) and is_cast(step) and len(step.operands) == 1:
-        step = body.steps[step.operands[0]]
-    return step
 
 
 def sources(body: Body, positions: Iterable[int], *, through_extracts: bool = True) -> list[Step]:
@@ -58,12 +41,6 @@ def is_arithmetic(step: Apply, steps: Sequence[Step | fused.Step]) -> bool:
         and step.dtype != INDEX
         and not all(steps[operand].dtype == INDEX for operand in step.operands)
     )
-
-
-def index_loops(index: Size) -> frozenset[int]:
-    """The loops that an entry of an indexing map mentions."""
-    loops = (as_loop(size(symbol)) for symbol in index.symbols)
-    return frozenset(loop for loop in loops if loop is not None)
 
 
 def driving_loops(nest: LoopNest, positions: Iterable[int]) -> frozenset[int]:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from ridgeline.ir.bodies import Apply, Body, Literal, Operand
+from ridgeline.ir.bodies import Apply, Body, Literal, Operand, before_casts
 from ridgeline.ir.dispatch import Dispatch, LoopNest, Shape, operands_of, results_of
-from ridgeline.passes.costing.dataflow import arithmetic, before_casts, sources
+from ridgeline.passes.costing.dataflow import arithmetic, sources
 from ridgeline.passes.costing.work import Computation, Work, is_gather
 
 _NAME = re.compile(r"(.*_dispatch_\d+)(?:_(.*))?", re.DOTALL)
@@ -29,6 +29,7 @@ _WITH_INPUT = {
     "mul": ("scale", "mul"),
     "div": ("div", "div"),
 }
+_BATCH_NORM = ["sub", "scale", "bias"]
 _MAXIMA = ("arith.maximumf", "arith.maxnumf", "arith.maxsi")
 _GELU_CUBIC_COEFFICIENT = 0.044715
 
@@ -105,7 +106,7 @@ def spell_extents(extents: Shape) -> str:
 def epilogue_words(dispatch: Dispatch, main: Computation) -> list[str]:
     """A few words for what a dispatch does to its main op's result, such as `bias` and `gelu`."""
     derived = {tensor.id for tensor in results_of(main)}
-    words: list[str] = []
+    words = ["bias"] if _starts_from_a_bias(dispatch, main) else []
     computes = False
     for op in dispatch.ops:
         if derived.isdisjoint(operands_of(op)):
@@ -116,18 +117,32 @@ def epilogue_words(dispatch: Dispatch, main: Computation) -> list[str]:
         derived.update(tensor.id for tensor in results_of(op))
     if "rsqrt" in words and "mul" in words:
         words = ["norm" if word in ("rsqrt", "mul") else word for word in words]
+    if words[:3] == _BATCH_NORM:
+        words[:3] = ["norm"]
     return list(dict.fromkeys(words))[:_MOST_WORDS] or (["elementwise"] if computes else [])
 
 
+def _starts_from_a_bias(dispatch: Dispatch, main: Computation) -> bool:
+    """PyTorch's and ONNX's convolutions sum onto a broadcast of theirs."""
+    if not isinstance(main, LoopNest) or not main.reduction_loops:
+        return False
+    start = dispatch.producer(main.inits[0].tensor.id)
+    inputs = start.inputs if isinstance(start, LoopNest) and not start.reduction_loops else ()
+    return any(len(access.indices) < len(main.inits[0].indices) for access in inputs)
+
+
 def _words(nest: LoopNest, derived: set[int]) -> Iterator[str]:
-    body = nest.body
+    body, accesses = nest.body, nest.inputs + nest.inits
     for step in arithmetic(body):
+        inputs = (s.position for s in sources(body, step.operands) if isinstance(s, Operand))
+        if derived.isdisjoint(accesses[position].tensor.id for position in inputs):
+            continue
         if word := _activation(body, step):
             yield word
         elif choices := _WITH_INPUT.get(step.name.removeprefix("arith.")[:3]):
             for operand in (before_casts(body, position) for position in step.operands):
                 if isinstance(operand, Operand):
-                    access = (nest.inputs + nest.inits)[operand.position]
+                    access = accesses[operand.position]
                     if access.tensor.id not in derived:
                         yield choices[len(access.indices) >= len(nest.extents)]
 

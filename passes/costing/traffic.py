@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeAlias
 
-from ridgeline.ir.bodies import Apply, Extract, Literal, LoopIndex, SizeValue
+from ridgeline.ir.bodies import Apply, Extract, Literal, LoopIndex, SizeValue, before_casts
 from ridgeline.ir.dispatch import (
     Access,
     Dispatch,
@@ -14,15 +14,14 @@ from ridgeline.ir.dispatch import (
     Opaque,
     Store,
     View,
+    index_loops,
     loop_symbol,
     operands_of,
 )
 from ridgeline.ir.dtypes import I1
 from ridgeline.ir.sizes import Size, Symbol, maximum, minimum, product, size, total
 from ridgeline.passes.costing.dataflow import (
-    before_casts,
     driving_loops,
-    index_loops,
     sources,
     used_operands,
 )

@@ -1,11 +1,12 @@
 """What each op of a dispatch does, and the cost of the whole, as formulas of its sizes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ridgeline.formats.report import Formulas, Kind
-from ridgeline.ir.bodies import Apply, Extract, LoopIndex, Operand
+from ridgeline.ir.bodies import Extract, LoopIndex, Operand
+from ridgeline.ir.contractions import reuse, sum_of_products
 from ridgeline.ir.dispatch import (
     Access,
     Dispatch,
@@ -15,15 +16,15 @@ from ridgeline.ir.dispatch import (
     Softmax,
     Tensor,
     as_loop,
+    index_loops,
 )
 from ridgeline.ir.dtypes import F64
+from ridgeline.ir.padding import PADDING, Padded
 from ridgeline.ir.sizes import Size, Symbol, less, product, size, total
 from ridgeline.kernels.families.reorder.problem import read_problem
 from ridgeline.passes.costing.dataflow import (
     arithmetic,
-    before_casts,
     driving_loops,
-    index_loops,
     sources,
 )
 from ridgeline.passes.costing.traffic import count_bytes
@@ -33,13 +34,11 @@ Computation: TypeAlias = LoopNest | Softmax | Opaque
 
 _TIE_ORDER: tuple[Kind, ...] = (
     *("copy", "transpose", "elementwise", "gather", "reorder", "scatter"),
-    *("reduction", "softmax", "gemm", "conv", "attention", "other"),
+    *("reduction", "pool", "softmax", "gemm", "conv", "attention", "other"),
 )
 
 _ZERO = size(0)
 
-_ADDS = ("arith.addf", "arith.addi", "complex.add")
-_MULTIPLIES = ("arith.mulf", "arith.muli", "complex.mul")
 _GENERIC = "linalg.generic"
 
 # Maximum, subtraction, exponential, sum and division.
@@ -59,7 +58,13 @@ _MOVES: dict[str, Kind] = {
     "unset_encoding": "transpose",
 }
 
-_INCIDENTAL_PREFIXES = ("tensor.", "arith.constant", "iree_tensor_ext.bitcast", "flow.tensor.")
+_INCIDENTAL_PREFIXES = (
+    PADDING,
+    "tensor.",
+    "arith.constant",
+    "iree_tensor_ext.bitcast",
+    "flow.tensor.",
+)
 
 
 @dataclass(frozen=True)
@@ -108,7 +113,7 @@ def analyze(dispatch: Dispatch, value_of: Callable[[Symbol], int]) -> Analysis:
     works = []
     for op in dispatch.ops:
         if isinstance(op, LoopNest):
-            works.append(loop_nest_work(op))
+            works.append(_without_gaps(loop_nest_work(op), dispatch))
         elif isinstance(op, Softmax):
             works.append(softmax_work(op))
         elif isinstance(op, Opaque):
@@ -152,6 +157,23 @@ def loop_nest_work(nest: LoopNest) -> Work:
     )
 
 
+def _without_gaps(work: Work, dispatch: Dispatch) -> Work:
+    """A transposed convolution multiplies each pixel by each tap, and the gaps by none."""
+    nest = work.op
+    if work.kind != "conv" or not isinstance(nest, LoopNest):
+        return work
+    extents = list(nest.extents)
+    for access in nest.inputs:
+        placements = Padded.of(dispatch, access.tensor).placements
+        for index, placement in zip(access.indices, placements, strict=True):
+            for loop in index_loops(index) - nest.reduction_loops if placement.step > 1 else ():
+                extents[loop] = placement.extent
+    spared = (product(nest.extents) - product(extents)) * 2
+    return replace(
+        work, flops=work.flops - spared, contraction_flops=work.contraction_flops - spared
+    )
+
+
 def is_gather(nest: LoopNest) -> bool:
     extracts = (step for step in nest.body.steps if isinstance(step, Extract))
     return any(driving_loops(nest, extract.operands) for extract in extracts)
@@ -159,19 +181,9 @@ def is_gather(nest: LoopNest) -> bool:
 
 def _factors(nest: LoopNest) -> tuple[Access, Access] | None:
     """The two inputs whose products a contraction sums."""
-    body, accumulator = nest.body, len(nest.inputs)
-    if not nest.reduction_loops or len(body.results) != 1:
+    if not nest.reduction_loops or (found := sum_of_products(nest)) is None:
         return None
-    add = before_casts(body, body.results[0])
-    if not isinstance(add, Apply) or add.name not in _ADDS:
-        return None
-    terms = [before_casts(body, operand) for operand in add.operands]
-    if not any(isinstance(term, Operand) and term.position == accumulator for term in terms):
-        return None
-    multiply = next((t for t in terms if isinstance(t, Apply) and t.name in _MULTIPLIES), None)
-    if multiply is None:
-        return None
-    left, right = (_widest_input(nest, operand) for operand in multiply.operands)
+    left, right = (_widest_input(nest, factor) for factor in found.factors)
     # A sum of squares, as in a variance, has only one factor.
     return None if left is None or right is None or left == right else (left, right)
 
@@ -187,18 +199,19 @@ def _widest_input(nest: LoopNest, position: int) -> Access | None:
 
 
 def _contraction(nest: LoopNest, factors: tuple[Access, Access]) -> tuple[Kind, str]:
-    if "conv" in nest.name or any(map(_has_window, factors)):
+    shared = reuse(nest, factors)
+    if "conv" in nest.name or shared == "window":
         return "conv", "conv"
-    left, right = (set(factor.loops) - nest.reduction_loops - {None} for factor in factors)
-    if left and left == right and nest.name == _GENERIC:
-        return "reduction", "reduction"  # One dot product for each row reuses nothing.
-    return "gemm", "matmul_like" if left - right and right - left else "matvec_like"
+    has_rows = len(nest.reduction_loops) < len(nest.extents)
+    if shared == "none" and has_rows and nest.name == _GENERIC:
+        return "reduction", "reduction"
+    return "gemm", "matmul_like" if shared == "matrix" else "matvec_like"
 
 
 def _other_kind(nest: LoopNest, computes: bool) -> tuple[Kind, str]:
     if nest.reduction_loops:
-        is_pooling = any(map(_has_window, nest.inputs))
-        return "reduction", _pooling_word(nest) if is_pooling else "reduction"
+        is_pool = reuse(nest, nest.inputs) == "window"
+        return ("pool", _pooling_word(nest)) if is_pool else ("reduction", "reduction")
     if is_gather(nest):
         return "gather", "gather"
     steps = nest.body.steps
@@ -212,10 +225,6 @@ def _other_kind(nest: LoopNest, computes: bool) -> tuple[Kind, str]:
     if only_moves:
         return "copy", "broadcast" if broadcasts else "copy"
     return "elementwise", "elementwise_broadcast" if broadcasts else "elementwise"
-
-
-def _has_window(access: Access) -> bool:
-    return None in access.loops and any(len(index_loops(index)) > 1 for index in access.indices)
 
 
 def _is_permuted(access: Access, result: Access) -> bool:

@@ -15,7 +15,7 @@ from ridgeline.ir.dispatch import Softmax
 from ridgeline.kernels.families.attention import matching
 from ridgeline.passes.analysis import Site
 from ridgeline.passes.analysis.aliasing import origin
-from ridgeline.passes.fusion.groups import Group
+from ridgeline.passes.fusion.groups import Group, sites_outside
 from ridgeline.passes.fusion.known_operands import Constants, with_known_sizes
 
 # How well a group would be served. With 0 it is not formed, and it grows only without a loss.
@@ -28,8 +28,7 @@ _LONGEST_CHAIN = 6
 def gather_attention(sites: Sequence[Site], grade: Grade) -> list[Group]:
     if not (cores := find_cores(sites, grade)):
         return []
-    taken = {site for core in cores for site in core.sites}
-    free, constants = _FreeSites([site for site in sites if site not in taken]), Constants()
+    free, constants = _FreeSites(sites_outside(cores, sites)), Constants()
     groups = (with_known_sizes(free.grown(core, grade)) for core in cores)
     return [constants.folded_into(g, matching.score_buffers(g.dispatch)) for g in groups]
 

@@ -104,23 +104,31 @@ class Group:
         return [op for op in users if op.name == RESHAPE and op.block == self.leader.op.block]
 
 
+def sites_outside(groups: Iterable[Group], sites: Iterable[Site]) -> list[Site]:
+    taken = {site for group in groups for site in group.sites}
+    return [site for site in sites if site not in taken]
+
+
 def form_groups(
-    sites: Iterable[Site], join: Callable[[Group, Group], Group | None], formed: Sequence[Group]
+    sites: Sequence[Site],
+    join: Callable[[Group, Group], Group | None],
+    formed: Sequence[Group],
+    begun: Sequence[Group],
 ) -> list[Group]:
     """In the order of their leaders. `join` is offered each group with its only user's.
 
-    The groups that are `formed` already stay as they are.
+    Those `formed` of other sites stay as they are. Those `begun` among these sites may grow.
     """
     groups = {group.leader: group for group in formed}
-    taken = {site for group in formed for site in group.sites}
     feeding: dict[ir.Operation | None, list[Group]] = defaultdict(list)
-    for site in (site for site in sites if site not in taken):
-        group = Group.of(site)
+    starts = (*begun, *map(Group.of, sites_outside(begun, sites)))
+    for group in sorted(starts, key=lambda group: group.leader.id):
+        producers = [producer for own in group.sites for producer in feeding.pop(own.op, ())]
         # A part of a concatenation takes in its own producer before it joins the other parts.
-        for producer in sorted(feeding.pop(site.op, ()), key=group.updates):
+        for producer in sorted(producers, key=group.updates):
             if joined := join(producer, group):
                 del groups[producer.leader]
                 group = joined
-        groups[site] = group
+        groups[group.leader] = group
         feeding[group.only_user()].append(group)
     return sorted(groups.values(), key=lambda group: group.leader.id)

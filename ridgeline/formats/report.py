@@ -26,6 +26,7 @@ Kind: TypeAlias = Literal[
     "conv",
     "attention",
     "reduction",
+    "pool",
     "softmax",
     "elementwise",
     "transpose",

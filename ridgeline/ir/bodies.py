@@ -10,6 +10,12 @@ from typing import TypeAlias
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import Size
 
+_CAST_PREFIXES = (
+    *("arith.ext", "arith.trunc", "arith.index_cast", "arith.bitcast", "arith.convertf"),
+    *("arith.sitofp", "arith.uitofp", "arith.fptosi", "arith.fptoui"),
+    *("complex.create", "complex.re", "complex.im", "complex.bitcast", "complex.constant"),
+)
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -102,3 +108,20 @@ def needed_for(steps: Sequence[object], wanted: Iterable[int]) -> list[int]:
         if position in needed:
             needed.update(getattr(steps[position], "operands", ()))
     return sorted(needed)
+
+
+def is_cast(step: Step) -> bool:
+    return isinstance(step, Apply) and step.name.startswith(_CAST_PREFIXES)
+
+
+def casts_before(body: Body, position: int) -> list[Apply]:
+    """The chain of casts that ends in this step, from it backwards."""
+    step = body.steps[position]
+    if isinstance(step, Apply) and is_cast(step) and len(step.operands) == 1:
+        return [step, *casts_before(body, step.operands[0])]
+    return []
+
+
+def before_casts(body: Body, position: int) -> Step:
+    casts = casts_before(body, position)
+    return body.steps[casts[-1].operands[0] if casts else position]

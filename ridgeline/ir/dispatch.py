@@ -80,6 +80,12 @@ class Access:
         """For each dimension, the loop that is its index, or None where it is anything else."""
         return tuple(map(as_loop, self.indices))
 
+    @property
+    def has_window(self) -> bool:
+        """Whether several loops move it along one dimension."""
+        compound = (i for i, loop in zip(self.indices, self.loops, strict=True) if loop is None)
+        return any(len(index_loops(index)) > 1 for index in compound)
+
 
 @dataclass(frozen=True)
 class Load:
@@ -279,3 +285,9 @@ def as_loop(index: Size) -> int | None:
         case (((Symbol(name=name),), 1),) if name.startswith(_LOOP_PREFIX):
             return int(name.removeprefix(_LOOP_PREFIX))
     return None
+
+
+def index_loops(index: Size) -> frozenset[int]:
+    """The loops that an entry of an indexing map mentions."""
+    loops = (as_loop(size(symbol)) for symbol in index.symbols)
+    return frozenset(loop for loop in loops if loop is not None)

@@ -296,6 +296,11 @@ _BUILDERS: dict[Function, Callable[[Size, Size], Size]] = {
 }
 
 
+def magnitude(formula: Size) -> int:
+    """Orders sizes, taking a dynamic one as large. No result may rest on it."""
+    return formula.evaluate(lambda symbol: min(symbol.high, 1024))
+
+
 def to_json(value: Size) -> Any:
     """An integer, or a list of `[coefficient, atom, ...]` terms."""
 

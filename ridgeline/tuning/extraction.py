@@ -4,6 +4,7 @@ Run-time sizes become arguments, under the program's assumptions about them, so 
 function gets are those that the program would get.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from iree.compiler import ir
@@ -23,7 +24,7 @@ from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.reorder.problem import ReorderProblem, read_problem
 from ridgeline.passes.analysis.arithmetic import has_formula
 from ridgeline.passes.analysis.calls import entry_points
-from ridgeline.passes.analysis.handles import descendants, is_tensor, scalar_type
+from ridgeline.passes.analysis.handles import definer, descendants, is_tensor, scalar_type
 from ridgeline.passes.analysis.host_sizes import HostSizes
 from ridgeline.passes.fusion.groups import Group
 
@@ -45,6 +46,7 @@ class Extract:
 
 def extract(module: ir.Operation, group: Group) -> Extract:
     ops = [*group.absorbed, group.leader.op]
+    ops[:0] = _fills(ops, group)
     inner = {result for op in ops for result in op.results}
     outer = list(dict.fromkeys(value for op in ops for value in op.operands if value not in inner))
     tensors = list(filter(is_tensor, outer))
@@ -79,6 +81,18 @@ def extract(module: ir.Operation, group: Group) -> Extract:
 
     ids = {group.operands.get(buffer.id): buffer.id for buffer in group.dispatch.buffers}
     return Extract(text, tuple(symbols), tuple(ids[value] for value in tensors))
+
+
+def _fills(ops: Sequence[ir.Operation], group: Group) -> list[ir.Operation]:
+    """The ops that make the tensors which its padding fills, since those are no operands of it."""
+    known = {*group.operands.values(), *(result for op in ops for result in op.results)}
+    found: list[ir.Operation] = []
+    for value in (v for op in ops for v in op.operands if is_tensor(v) and v not in known):
+        op = definer(value)
+        while op is not None:
+            found.insert(0, op)
+            op = definer(op.operands[0]) if op.operands else None
+    return list(dict.fromkeys(found))
 
 
 def _attributes(op: ir.Operation) -> list[ir.NamedAttribute]:

@@ -37,6 +37,7 @@ def test_a_case_of_each_family(assert_right):
         chosen_case("layer_norm", "reduction", m=33, n=96, precision="f16"),
         chosen_case("reorder", "reorder", b=7, t=3, a=5, length=13, skew="heavy"),
         chosen_case("cumsum", "cumsum", n=70001),
+        chosen_case("pool", "window", batch=2, channels=8, size=9, stride=2),
         chosen_case(
             "attention",
             "matrix_core_attention",
@@ -49,6 +50,11 @@ def test_a_case_of_each_family(assert_right):
         ),
     ]
     assert_right(cases, "gfx942")
+
+
+def test_phases_that_share_their_scratch_run_in_order(assert_right):
+    sizes = {"batch": 1, "channels": 3, "filters": 32, "size": 4, "stride": 2}
+    assert_right([chosen_case("conv", "phased_gemm", transposed="yes", **sizes)], "gfx942")
 
 
 @pytest.mark.parametrize("chip", CHIPS)

@@ -72,7 +72,7 @@ def test_op_puts_pytorch_beside_ours(capsys):
     ("flags", "message"),
     [
         ("", "name an operator"),
-        ("conv", "there is no operator 'conv'"),
+        ("fft", "there is no operator 'fft'"),
         ("gemm --shape 1x2", "a shape of gemm is MxNxK"),
         ("gemm --shapes round", "it has squares, llama"),
         ("gemm --b 2", "gemm has no parameter 'b'"),

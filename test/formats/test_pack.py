@@ -29,7 +29,7 @@ def test_round_trip(path):
         ('"format": 2', '"format": 3', "upgrade Ridgeline"),
         ('"format": 2', '"format": ', "is damaged"),
         ('"timed": true', '"timed": 1', "Expected `bool`, got `int` - at `..timed`"),
-        ('"gemm"', '"conv"', "there is no operator 'conv'"),
+        ('"gemm"', '"fft"', "there is no operator 'fft'"),
         ('"m": 1', '"m": "1 + 1"', "m must be a whole number"),
         ('"torch"', '"jax"', "there is no back end 'jax'"),
         ('"ridgeline"', json.dumps("=1+1"), "cannot name a back end"),

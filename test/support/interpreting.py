@@ -1,6 +1,10 @@
 """MLIR source in, the results of our kernels on the CPU out."""
 
+from dataclasses import replace
+
 from ridgeline.driver.api import compile_to_flow
+from ridgeline.measure.checking import find_error
+from ridgeline.measure.tensors import NumpyTensors
 from support.interpreter import Program
 
 
@@ -13,3 +17,22 @@ class Interpreted(Program):
     def __init__(self, source, target, *flags):
         self.flow, self.report = compile_to_flow(source, target=target, flags=flags)
         super().__init__(self.flow)
+
+
+class InterpretedProblems(Interpreted):
+    """The benchmark operators' `problems`, each as the function of its name."""
+
+    def __init__(self, problems, target):
+        self.problems = problems
+        super().__init__("".join(p.program(name) for name, p in problems.items()), target)
+
+    def entries(self, name):
+        return [e for e in self.report.dispatches if e.belongs_to(name) and e.merged_into is None]
+
+    def assert_right(self, name, **sizes):
+        """Gives the launches. A dynamic program may be run at other `sizes`."""
+        problem, tensors = replace(self.problems[name], **sizes), NumpyTensors(0)
+        inputs = problem.inputs(tensors)
+        results = self.run(name, *inputs)
+        assert find_error(tensors, results, problem.reference(tensors, *inputs), ours=True) is None
+        return results.launches

@@ -21,8 +21,9 @@ from ridgeline.kernels.hardware.matrix_cores import WGMMA_PART
 from ridgeline.kernels.hardware.nvidia import synchronization as sync
 from ridgeline.kernels.hardware.nvidia.synchronization import WARP, WARPGROUP, NamedBarrier
 from ridgeline.kernels.hardware.nvidia.tensor_map import MAP_BYTES, workgroup_maps
+from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.epilogue import EpilogueTile
-from ridgeline.kernels.tile.loaders import Corner, TmaLoader
+from ridgeline.kernels.tile.loaders import TmaLoader
 from ridgeline.kernels.tile.matrices import Source
 from ridgeline.kernels.tile.pipeline import PipelineState, Ring
 from ridgeline.kernels.tile.registers import RegisterOperand, RegisterTile

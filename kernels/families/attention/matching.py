@@ -17,7 +17,7 @@ from ridgeline.ir.dispatch import (
     loop_symbol,
 )
 from ridgeline.ir.dtypes import BF16, F16
-from ridgeline.ir.sizes import product, size
+from ridgeline.ir.sizes import magnitude, product, size
 from ridgeline.kernels.expression.fusion import axes
 from ridgeline.kernels.expression.steps import Expression, Layout, Position, join_axes
 from ridgeline.kernels.families import contraction
@@ -84,9 +84,9 @@ def is_cheap(dispatch: Dispatch) -> bool:
     names = (getattr(step, "name", "") for nest in dispatch.nests for step in nest.body.steps)
     if any(name.startswith("math.") and not name.startswith("math.abs") for name in names):
         return False
-    written = contraction.magnitude(product(dispatch.stores[0].view.shape))
+    written = magnitude(product(dispatch.stores[0].view.shape))
     views = (op.view for op in dispatch.ops if isinstance(op, Load))
-    return sum(contraction.magnitude(product(view.shape)) >= written for view in views) <= 2
+    return sum(magnitude(product(view.shape)) >= written for view in views) <= 2
 
 
 def _rearranges(dispatch: Dispatch) -> bool:

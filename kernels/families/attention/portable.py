@@ -18,8 +18,9 @@ from ridgeline.kernels.families.attention.schedule import padded
 from ridgeline.kernels.families.attention.softmax import OnlineSoftmax, rescale, score
 from ridgeline.kernels.families.attention.tiles import Tile
 from ridgeline.kernels.hardware.nvidia.ptx import commit_copies, wait_for_copies
+from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.epilogue import EpilogueTile
-from ridgeline.kernels.tile.loaders import AsyncLoader, Corner, RegisterLoader, ThreadLoader
+from ridgeline.kernels.tile.loaders import AsyncLoader, RegisterLoader, ThreadLoader
 from ridgeline.kernels.tile.matrices import Source
 from ridgeline.kernels.tile.registers import RegisterOperand, RegisterTile
 from ridgeline.kernels.tile.shared import VECTOR_BYTES

@@ -7,6 +7,7 @@ import math
 
 from ridgeline.errors import Declined
 from ridgeline.ir.bodies import Apply, Literal, Operand
+from ridgeline.ir.contractions import factor_steps
 from ridgeline.ir.dispatch import (
     Dispatch,
     LoopNest,
@@ -36,7 +37,7 @@ def find_products(dispatch: Dispatch) -> tuple[LoopNest, LoopNest] | None:
         return None
     match [op for op in dispatch.ops if isinstance(op, Softmax) or _reduces_numbers(op)]:
         case [LoopNest() as first, Softmax(), LoopNest() as second]:
-            if contraction.factor_steps(first) and contraction.factor_steps(second):
+            if factor_steps(first) and factor_steps(second):
                 return first, second
     return None
 
@@ -68,7 +69,7 @@ class Reading:
         self._fuser = Fuser(dispatch, len(self.extents), self._resolve)
 
         loops = axes(*range(len(second.extents)))
-        steps = contraction.factor_steps(second) or ()
+        steps = factor_steps(second) or ()
         factors = [self._factor(self._fuser.inline(second, loops, step)) for step in steps]
         weights, values = sorted(factors, key=lambda factor: not _placeholders(factor))
         if _placeholders(values) or _SOFTMAX not in _placeholders(weights):
@@ -81,7 +82,7 @@ class Reading:
         at = loops_for(first, first.inits[0], self._taken[first.results[0]])
         for loop, axis in zip(summed, axes(*self.depth), strict=True):
             at[loop] = axis
-        steps = contraction.factor_steps(first) or ()
+        steps = factor_steps(first) or ()
         pair = [self._factor(self._fuser.inline(first, at, step)) for step in steps]
         if any(map(_placeholders, pair)):
             raise Declined("a factor of its first product comes from a reduction")

@@ -24,11 +24,10 @@ from ridgeline.kernels.expression.steps import (
     Position,
     Read,
     Write,
+    count_instructions,
     join_axes,
 )
-
-_FUNCTIONS = ("math.", "arith.div", "arith.rem")
-_FUNCTION_INSTRUCTIONS = 14
+from ridgeline.kernels.families.elementwise.lookups import with_runs_exposed
 
 
 @dataclass(frozen=True)
@@ -111,9 +110,7 @@ class ElementwiseProblem:
 
     @property
     def instructions(self) -> int:
-        """A rough count for one point's arithmetic."""
-        names = (step.name for step in self.expression.steps if isinstance(step, Apply))
-        return sum(_FUNCTION_INSTRUCTIONS if n.startswith(_FUNCTIONS) else 1 for n in names)
+        return count_instructions(self.expression)
 
     @property
     def traffic_bytes(self) -> Size:
@@ -138,7 +135,7 @@ def match_elementwise(dispatch: Dispatch) -> ElementwiseProblem | None:
     fuser = Fuser(dispatch, len(first.shape))
     for store in dispatch.stores:
         fuser.write(store, _indices_beside(dispatch, first, store.value))
-    return ElementwiseProblem.of(first.shape, fuser.finish())
+    return ElementwiseProblem.of(*with_runs_exposed(first.shape, fuser.finish()))
 
 
 def gain_from_merging(producer: Dispatch, consumer: Dispatch) -> bool:

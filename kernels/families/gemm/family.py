@@ -3,19 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Generic, Protocol, TypeVar
 
 from ridgeline.ir.bodies import Operand
 from ridgeline.ir.dispatch import Dispatch, LoopNest
 from ridgeline.kernels.families.elementwise.family import default_launch_us, preparation_launches
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
-from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem, recognize
+from ridgeline.kernels.families.gemm.matching import recognize
+from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
 from ridgeline.kernels.families.gemm.split_k import reduce_partials, split_k
+from ridgeline.kernels.families.sliding import PADDING_FORM
 from ridgeline.kernels.families.variants import choose_variants
 from ridgeline.targets.gpus import Target
-
-_recognize_once = lru_cache(maxsize=8)(recognize)
 
 # Each variant is a kernel to compile and to load, so it has to earn its place.
 _MOST_VARIANTS = 8
@@ -35,6 +34,8 @@ Schedule = TypeVar("Schedule", bound=GemmSchedule)
 
 
 class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
+    forms = (PADDING_FORM,)
+
     @abstractmethod
     def accepts(self, problem: GemmProblem, request: Request) -> bool:
         """False for another family's target or type. May raise `Declined` to give the reason."""
@@ -61,8 +62,8 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         return times_us
 
     def match(self, dispatch: Dispatch, request: Request) -> GemmProblem | None:
-        problem = _recognize_once(dispatch)
-        return problem if problem and self.accepts(problem, request) else None
+        problems = recognize(dispatch)
+        return problems[0] if len(problems) == 1 and self.accepts(problems[0], request) else None
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
         """Slices and transposes become an operand's strides, and later work joins the epilogue."""
@@ -82,6 +83,12 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
 
         return choose_variants(measure, schedules, times_us, _MOST_VARIANTS)
 
+    def fastest(self, problem: GemmProblem, request: Request) -> Schedule:
+        """At the expected sizes."""
+        schedules = self.schedules(problem, request.target)
+        times_us = self._predict(problem, schedules, request, Extents.expected(problem, request))
+        return schedules[times_us.index(min(times_us))]
+
     def time_us(self, problem: GemmProblem, schedule: Schedule, request: Request) -> float:
         (product_us,) = self._predict(
             problem, [schedule], request, Extents.expected(problem, request)
@@ -93,7 +100,8 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
     ) -> list[float]:
         case = problem, schedules, request.target, at
         times_us = self.times_us(*case)
-        if request.correct:
+        # The ranker has learnt only plain matrices.
+        if request.correct and not problem.has_window:
             times_us = request.correct(*case, times_us)
         return self.specialized_us(*case, times_us)
 

@@ -1,26 +1,17 @@
-"""A contraction as a batch of matrix products with an epilogue.
-
-`recognize` finds it in a dispatch by its indexing maps and its body, never by op name.
-"""
+"""A contraction as a batch of matrix products with an epilogue."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.dispatch import (
     Buffer,
-    Dispatch,
-    LoopNest,
-    Opaque,
     Shape,
-    Softmax,
-    as_loop,
     collapsed_shape,
 )
 from ridgeline.ir.dtypes import F32, I32, DType
-from ridgeline.ir.sizes import Size, product, size
+from ridgeline.ir.sizes import Size, magnitude, product, size
 from ridgeline.kernels.expression.steps import Expression, join_axes
 from ridgeline.kernels.families import contraction
 from ridgeline.kernels.families.contraction import Factor
@@ -52,6 +43,45 @@ class GemmProblem:
     splits: int = 1
     preparation: tuple[ElementwiseProblem, ...] = ()
 
+    @staticmethod
+    def of(
+        extents: Shape,
+        a: Factor,
+        b: Factor,
+        epilogue: Expression,
+        parallel: list[int],
+        k: list[int],
+    ) -> GemmProblem:
+        """Sorts the loops into batch, M, N and K, with N along the first result's rows."""
+        written = epilogue.writes[0].layout.strides
+        if any(written[loop] == 1 and a.varies(loop) and not b.varies(loop) for loop in parallel):
+            a, b = b, a
+        # A factor that is copied anyway follows the other's order.
+        k = max(a, b, key=lambda factor: factor.is_contiguous(k, extents)).in_memory_order(k)
+        m, n = (
+            _side(
+                own, [at for at in parallel if own.varies(at) and not other.varies(at)], k, extents
+            )
+            for own, other in ((a, b), (b, a))
+        )
+        batch = a.in_memory_order([loop for loop in parallel if loop not in (*m, *n)])
+
+        preparation: list[ElementwiseProblem] = []
+        a_read = contraction.as_read(a, extents, batch, m, k, preparation)
+        b_read = contraction.as_read(b, extents, batch, n, k, preparation)
+        batches = join_axes(batch, extents, [a_read.layout, b_read.layout, *epilogue.layouts])
+        rows, columns = (join_axes(side, extents, epilogue.layouts) or [[]] for side in (m, n))
+        return GemmProblem(
+            a=contraction.matrix(a_read, extents, batches, m, k),
+            b=contraction.matrix(b_read, extents, batches, n, k),
+            batch=collapsed_shape(extents, batches),
+            rows=collapsed_shape(extents, rows),
+            columns=collapsed_shape(extents, columns),
+            k=product(extents[loop] for loop in k),
+            epilogue=epilogue.with_layouts(lambda at: at.regroup([[], *batches, *rows, *columns])),
+            preparation=tuple(preparation),
+        )
+
     @property
     def m(self) -> Size:
         return product(self.rows)
@@ -76,6 +106,10 @@ class GemmProblem:
     @property
     def accumulator_dtype(self) -> DType:
         return F32 if self.dtype.is_float else I32
+
+    @property
+    def has_window(self) -> bool:
+        return bool(self.a.window or self.b.window)
 
     @property
     def row_axes(self) -> range:
@@ -121,91 +155,12 @@ class Extents:
         return replace(self, m=self.n, n=self.m)
 
 
-def recognize(dispatch: Dispatch) -> GemmProblem | None:
-    """None if the dispatch is not one contraction. Raises `Declined` for one out of reach."""
-    nests = [op for op in dispatch.ops if isinstance(op, LoopNest) and op.reduction_loops]
-    if len(nests) != 1 or any(isinstance(op, Softmax | Opaque) for op in dispatch.ops):
-        return None
-    nest = nests[0]
-    steps = contraction.factor_steps(nest)
-    if steps is None or not _indexes_by_loops(nest):
-        return None
-    a, b = contraction.common_type([Factor.of(dispatch, nest, step) for step in steps])
-    loops = [loop for loop, extent in enumerate(nest.extents) if extent != 1]
-    parallel = [loop for loop in loops if loop not in nest.reduction_loops]
-    if not any(a.varies(loop) != b.varies(loop) for loop in parallel) and parallel:
-        return None
-    reduced = [loop for loop in loops if loop in nest.reduction_loops]
-    if not all(a.varies(loop) and b.varies(loop) for loop in reduced):
-        return None
-    problem = _arrange(nest.extents, a, b, contraction.epilogue(dispatch, nest), parallel, reduced)
-    _check_accumulator_width(problem, nest.results[0].dtype)
-    if {problem.a.buffer, problem.b.buffer} & set(problem.epilogue.written_buffers):
-        raise Overwrites("it overwrites one of its own factors")
-    if max(extent.low for extent in (problem.m, problem.n, problem.k)) > contraction.LARGEST_EXTENT:
-        raise Declined("a side of its matrices does not fit 31 bits")
-    return problem
-
-
-def _check_accumulator_width(problem: GemmProblem, wanted: DType) -> None:
-    """The kernels sum in 32 bits, which serves a wider integer only if they cannot overflow."""
-    if wanted.bits <= problem.accumulator_dtype.bits or problem.dtype == wanted:
-        return
-    if wanted.is_float or problem.k.high << 2 * (problem.dtype.bits - 1) >= 2**31:
-        raise Declined(
-            f"it sums in {wanted}, and the gemm kernels sum in {problem.accumulator_dtype}"
-        )
-
-
-def _indexes_by_loops(nest: LoopNest) -> bool:
-    """False for a convolution, whose windows would have to be unrolled in memory.
-
-    One with a 1x1 window only steps through its input, and is a gemm.
-    """
-    return all(
-        sum(as_loop(size(symbol)) is not None for symbol in index.symbols) <= 1
-        for access in (*nest.inputs, *nest.inits)
-        for index in access.indices
-    )
-
-
-def _arrange(
-    extents: Shape, a: Factor, b: Factor, epilogue: Expression, parallel: list[int], k: list[int]
-) -> GemmProblem:
-    """Sorts the loops into batch, M, N and K, with N along the first result's rows."""
-    written = epilogue.writes[0].layout.strides
-    if any(written[loop] == 1 and a.varies(loop) and not b.varies(loop) for loop in parallel):
-        a, b = b, a
-    k = a.in_memory_order(k)
-    m = _side(a, [loop for loop in parallel if a.varies(loop) and not b.varies(loop)], extents)
-    n = _side(b, [loop for loop in parallel if b.varies(loop) and not a.varies(loop)], extents)
-    batch = a.in_memory_order([loop for loop in parallel if loop not in (*m, *n)])
-
-    preparation: list[ElementwiseProblem] = []
-    a_read = contraction.as_read(a, extents, batch, m, k, preparation)
-    b_read = contraction.as_read(b, extents, batch, n, k, preparation)
-    batches = join_axes(batch, extents, [a_read.layout, b_read.layout, *epilogue.layouts])
-    rows, columns = (join_axes(side, extents, epilogue.layouts) or [[]] for side in (m, n))
-    return GemmProblem(
-        a=contraction.matrix(a_read, extents, batches, m, k),
-        b=contraction.matrix(b_read, extents, batches, n, k),
-        batch=collapsed_shape(extents, batches),
-        rows=collapsed_shape(extents, rows),
-        columns=collapsed_shape(extents, columns),
-        k=product(extents[loop] for loop in k),
-        epilogue=epilogue.with_layouts(lambda at: at.regroup([[], *batches, *rows, *columns])),
-        preparation=tuple(preparation),
-    )
-
-
-def _side(factor: Factor, loops: list[int], extents: Shape) -> list[int]:
+def _side(factor: Factor, loops: list[int], k: list[int], extents: Shape) -> list[int]:
     """The loops that make M or N: those that are one stride in memory. Others join the batch."""
     ordered = factor.in_memory_order(loops)
-    if factor.read is None:
+    if factor.read is None or len(join_axes(k, extents, [factor.read.layout])) > 1:
         return ordered
     groups = join_axes(ordered, extents, [factor.read.layout]) or [[]]
     if groups[-1] and factor.read.layout.strides[groups[-1][-1]] == 1:
         return groups[-1]
-    return max(
-        groups, key=lambda group: contraction.magnitude(product(extents[loop] for loop in group))
-    )
+    return max(groups, key=lambda group: magnitude(product(extents[loop] for loop in group)))

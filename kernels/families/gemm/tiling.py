@@ -8,8 +8,8 @@ from ridgeline.ir.sizes import Size, size
 from ridgeline.kernels.builder import Kernel, Value, maximum, minimum
 from ridgeline.kernels.builder.kernel import coordinates
 from ridgeline.kernels.families.gemm.problem import GemmProblem
+from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.epilogue import EpilogueTile
-from ridgeline.kernels.tile.loaders import Corner
 from ridgeline.kernels.tile.scheduler import in_bands
 
 _BAND_ROWS = 2048

@@ -7,6 +7,7 @@ from itertools import islice
 
 from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.bodies import Apply, Body, LoopIndex, Operand, SizeValue, Step
+from ridgeline.ir.contractions import reuse
 from ridgeline.ir.dispatch import (
     Access,
     Dispatch,
@@ -202,13 +203,7 @@ def _is_foreign(op: Op) -> bool:
     """Whether this is a matrix product, a sliding window or not a loop nest at all."""
     if not isinstance(op, LoopNest) or not op.reduction_loops:
         return isinstance(op, Opaque)
-    symbols = {loop_symbol(loop): loop for loop, n in enumerate(op.extents) if n != 1}
-    walks = [[index.symbols & symbols.keys() for index in a.indices] for a in op.inputs]
-    if any(len(dimension) > 1 for walk in walks for dimension in walk):
-        return True
-    loops = [{symbols[s] for dimension in walk for s in dimension} for walk in walks]
-    kept = [each - op.reduction_loops for each in loops if each & op.reduction_loops]
-    return any(left - right and right - left for left in kept for right in kept)
+    return reuse(op, op.inputs) in ("window", "matrix")
 
 
 def _check_in_place(problem: ReductionProblem) -> None:

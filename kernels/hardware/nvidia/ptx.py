@@ -52,6 +52,11 @@ def ptx(
     ]
 
 
+def compute_now(values: Sequence[Value]) -> None:
+    """Has LLVM work these out before what follows. It emits no instruction."""
+    ptx("", *values)
+
+
 def copy_async(shared: Value, address: Value, piece_bytes: int, valid_bytes: Value) -> None:
     """`cp.async`, from global to shared memory. Past `valid_bytes`, it fills in zeros."""
     kind = nvvm.LoadCacheModifierKind

@@ -47,6 +47,7 @@ SUITE = {
     "vit-b16": Model("timm/vit_base_patch16_224", 32),
     "resnet-50": Model("timm/resnet50", 64),
     "mobilenet-v3": Model("timm/mobilenetv3_large_100", 64),
+    "convnext-t": Model("timm/convnext_tiny", 64),
     "dlrm": Model(str(Path(__file__).with_name("dlrm.py"))),
 }
 

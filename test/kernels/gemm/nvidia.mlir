@@ -11,6 +11,7 @@
 // Hopper's producer gives up registers, builds tensor maps, and loads by TMA onto an mbarrier.
 // PRODUCER:     .target sm_90a
 // PRODUCER-DAG: setmaxnreg.dec
+// PRODUCER-DAG: griddepcontrol.wait;{{.*}}@never exit;
 // PRODUCER-DAG: tensormap.cp_fenceproxy
 // PRODUCER-DAG: mbarrier.init
 // PRODUCER-DAG: mbarrier.arrive.expect_tx

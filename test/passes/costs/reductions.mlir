@@ -25,7 +25,7 @@ func.func @sum_of_squares(%x: tensor<8x256xf16>) -> tensor<8xf32> {
 // CHECK-LABEL: func public @pool(
 // CHECK: flow.dispatch @{{.+}}_dispatch_0_pooling_max_2x8x16x16x2x2_f32{{\[|\(}}
 // CHECK-SAME: bytes = 81920 : i64, contraction_flops = 0 : i64, flops = 16384 :
-// CHECK-SAME: kind = "reduction"{{.*}} sizes = "static"
+// CHECK-SAME: kind = "pool"{{.*}} sizes = "static"
 func.func @pool(%x: tensor<2x8x32x32xf32>) -> tensor<2x8x16x16xf32> {
   %z = arith.constant 0xFF800000 : f32
   %w = tensor.empty() : tensor<2x2xf32>

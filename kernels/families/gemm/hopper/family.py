@@ -23,6 +23,7 @@ from ridgeline.kernels.families.gemm.hopper.schedule import (
     loads_in_place,
     must_be_k_major,
     why_illegal,
+    window_schedules,
 )
 from ridgeline.kernels.families.gemm.problem import (
     FIRST_FREE_SCRATCH,
@@ -49,6 +50,9 @@ _SHORTEST_STEP_US = 0.17
 _TILE_US = 0.392
 _PARTIAL_US = 0.00916
 
+# Finding a step's tap, which is a guess.
+_WINDOW_STEP_US = 0.05
+
 # What static sizes spare: each some divisions, and K the bounds of every row that threads copy.
 _SPARED_US_PER_SIZE = 0.17
 _SPARED_US_PER_ROW = 0.00045
@@ -71,7 +75,8 @@ class HopperGemm(GemmFamily[HopperSchedule]):
 
     def schedules(self, problem: GemmProblem, target: Target) -> list[HopperSchedule]:
         oriented = {False: problem, True: problem.transposed()}
-        return [s for s in all_schedules() if not why_illegal(oriented[s.swap], s)]
+        schedules = window_schedules() if problem.has_window else all_schedules()
+        return [s for s in schedules if not why_illegal(oriented[s.swap], s)]
 
     def times_us(
         self, problem: GemmProblem, schedules: Sequence[HopperSchedule], target: Target, at: Extents
@@ -148,14 +153,16 @@ class _Estimator:
 
     def specialized_us(self, s: HopperSchedule, at: Extents, time_us: float) -> float:
         """From the time of a kernel whose sizes are all dynamic."""
-        if not s.tma and s.occupancy == 1 and self.problem.k.static is not None:
+        is_copied = not (s.tma or self.problem.has_window)
+        if is_copied and s.occupancy == 1 and self.problem.k.static is not None:
             first_tile_us = self._steps(s, at) * (s.tile_m + s.tile_n) * _SPARED_US_PER_ROW
             floor_us = _START_US + self._streaming_us(self._traffic_bytes(at))
             time_us = max(time_us - first_tile_us, min(time_us, floor_us))
         return max(time_us - self._static_sizes * _SPARED_US_PER_SIZE, time_us / 2)
 
     def _traffic_bytes(self, at: Extents) -> int:
-        operands = (at.m + at.n) * at.k * self.problem.dtype.bytes
+        sides = zip((self.problem.a, self.problem.b), (at.m, at.n), strict=True)
+        operands = sum(rows * at.k * self.problem.dtype.bytes // m.rereads for m, rows in sides)
         return at.batches * (operands + at.m * at.n * self._result_bytes)
 
     def _steps(self, s: HopperSchedule, at: Extents) -> int:
@@ -172,13 +179,24 @@ class _Estimator:
         step = (
             accumulators * _STEP_US_PER_ACCUMULATOR + (rows + fetched) / 2 * _STEP_US_PER_LOADED_ROW
         )
-        copying = 0 if s.tma else rows * _COPY_US_PER_ROW * self._copies_per_piece
+        copying = self._copying_us(s)
         products = self._steps(s, at) * max(step, _SHORTEST_STEP_US, copying)
         instructions = self._epilogue_instructions + _SCALAR_STORE_INSTRUCTIONS * s.swap
         finishing = accumulators * instructions * _INSTRUCTION_US
         # Workgroups that share a multiprocessor overlap like ping-pong consumers.
         whole, overlap = products + finishing + _TILE_US, 2 if s.ping_pong else s.occupancy
         return whole + (iterations - 1) * max(products, finishing, whole / overlap)
+
+    def _copying_us(self, s: HopperSchedule) -> float:
+        """What the producer's threads take for a step."""
+        if not self.problem.has_window:
+            return 0 if s.tma else (s.tile_m + s.tile_n) * _COPY_US_PER_ROW * self._copies_per_piece
+        matrices = (self.problem.a, self.problem.b)[:: -1 if s.swap else 1]
+        return _WINDOW_STEP_US + sum(
+            rows * _COPY_US_PER_ROW * 16 / max(matrix.alignment_bytes, 4)
+            for matrix, rows in zip(matrices, (s.tile_m, s.tile_n), strict=True)
+            if matrix.window or not s.tma
+        )
 
     def _streaming_us(self, traffic: int) -> float:
         if traffic <= self.target.l2_bytes:

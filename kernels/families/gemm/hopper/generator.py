@@ -92,18 +92,21 @@ class HopperGemmKernel:
             SharedTile(rows, self.tiling.depth, problem.dtype.bytes, source.is_k_major)
             for rows, source in zip((schedule.tile_m, schedule.tile_n), sources, strict=True)
         ]
-        self.prefetch_steps = min(prefetch_steps(schedule), layout.stages)
-        self.tma_loaders: list[TmaLoader] = []
+        self.prefetch_steps = min(prefetch_steps(problem, schedule), layout.stages)
+        self.tma_loaders: dict[int, TmaLoader] = {}
         # With one tile there is nothing to overlap stores with, and threads finish them sooner.
         by_tma = stores_by_tma(problem.result, schedule.tile_n) * less(clusters, self.tiling.count)
         result_map = None
         if schedule.tma:
-            a_map, b_map, c_map = workgroup_maps(kernel, maps, MAPS_PER_WORKGROUP)
-            self.tma_loaders = [
-                TmaLoader(kernel, sources[0], self.tiles[0], a_map, schedule.cluster_n),
-                TmaLoader(kernel, sources[1], self.tiles[1], b_map, schedule.cluster_m),
-            ]
+            *operand_maps, c_map = workgroup_maps(kernel, maps, MAPS_PER_WORKGROUP)
+            multicasts = schedule.cluster_n, schedule.cluster_m
+            for n, parts in enumerate(
+                zip(sources, self.tiles, operand_maps, multicasts, strict=True)
+            ):
+                if not sources[n].matrix.window:
+                    self.tma_loaders[n] = TmaLoader(kernel, *parts)
             result_map = c_map if by_tma != 0 else None
+        self.copied = [operand for operand in range(2) if operand not in self.tma_loaders]
         own_slots = (self.warp - 4) * (layout.slots_per_warp * STAGING_SLOT_BYTES)
         self.store = WarpStore(
             kernel,
@@ -125,11 +128,9 @@ class HopperGemmKernel:
 
     def _produce(self) -> None:
         if self._reallocates_registers:
-            sync.dealloc_registers(40 if self.schedule.tma else 72)
-        if not self.schedule.tma:
-            for _, stage, tile, k in self._empty_stages():
-                self._copy_by_threads(stage, tile, k, self.thread, WARPGROUP)
-                self.ring.full(stage).arrive_after_copies()
+            sync.dealloc_registers(72 if self.copied else 40)
+        if self.copied:
+            self._load_by_threads()
             return
         # For each operand, one warp builds the map while another works out the first tile.
         with when(self.warp >= 2) as is_builder:
@@ -143,20 +144,44 @@ class HopperGemmKernel:
                 self._load_by_tma(operand)
 
     def _load_by_tma(self, operand: int) -> None:
-        for is_prefetched, stage, tile, k in self._empty_stages():
-            full, into = self.ring.full(stage), self._operands(stage)[operand]
-            with when(sync.elect()):
-                with when(is_prefetched) as fetched:
-                    full.arrive()
-                with fetched.otherwise():
-                    self.tma_loaders[operand].load(into, tile.corners(k)[operand], full)
+        for tile, steps in self._empty_stages():
+            for index, stage, is_prefetched in steps:
+                with when(sync.elect()):
+                    with when(is_prefetched) as fetched:
+                        self.ring.full(stage).arrive()
+                    with fetched.otherwise():
+                        self._ask_for(operand, tile, index, stage)
+
+    def _load_by_threads(self) -> None:
+        """All threads copy a window, and the first warp may ask TMA for the other operand."""
+        for operand, tma_loader in self.tma_loaders.items():
+            with when(self.warp == 0):
+                tma_loader.build_map(self.lane, self._shared_map(operand))
+        if self.store.map:
+            with when(self.warp == 1):
+                self.store.build_map(self._shared_map(2))
+        for tile, steps in self._empty_stages():
+            loaders = {n: self._thread_loader(n, tile, self.thread, WARPGROUP) for n in self.copied}
+            for index, stage, _ in steps:
+                for operand in self.tma_loaders:
+                    with when(self.warp == 0), when(sync.elect()):
+                        self._ask_for(operand, tile, index, stage)
+                for operand, loader in loaders.items():
+                    loader.fill(self._operands(stage)[operand], along_k=index)
+                self.ring.full(stage).arrive_after_copies()
+
+    def _ask_for(self, operand: int, tile: Tile, index: Value, stage: Value) -> None:
+        corner = tile.corners(tile.k + index * self.tiling.depth)[operand]
+        self.tma_loaders[operand].load(
+            self._operands(stage)[operand], corner, self.ring.full(stage)
+        )
 
     def _consume(self) -> None:
         schedule = self.schedule
         self._start_ring()
         self._sync_after_setup()
         if self._reallocates_registers:
-            sync.alloc_registers(232 if schedule.tma else 216)
+            sync.alloc_registers(216 if self.copied else 232)
         step, store = Variable(constant(0)), self.store
         for iteration, tile in self._tile_iterations(carry=[step, store.subtiles_sent]):
             is_mine = iteration.number % 2 == self.consumer
@@ -216,17 +241,17 @@ class HopperGemmKernel:
         """While the maps are built, the idle consumers prefetch the first stages by `cp.async`."""
         schedule = self.schedule
         thread, threads = self.thread - WARPGROUP, schedule.consumers * WARPGROUP
-        producers = len(self.tma_loaders) or WARPGROUP
+        producers = len(self.tma_loaders) + (WARPGROUP if self.copied else 0)
         with when(self.warp == 4), when(sync.elect()):
             self.ring.initialize(producers, schedule.consumers_per_tile * schedule.cluster)
         if self.prefetch_steps:
             tile = self._tile(self._own_cluster)
             sync.wait_for_earlier_kernels()
             NamedBarrier(_CONSUMERS_READY, threads).arrive_and_wait()
+            loaders = {n: self._thread_loader(n, tile, thread, threads) for n in range(2)}
             for step in loop(0, self._prefetch_steps_in(tile)):
-                self._copy_by_threads(
-                    step, tile, tile.k + step * self.tiling.depth, thread, threads
-                )
+                for operand, loader in loaders.items():
+                    loader.fill(self._operands(step)[operand], along_k=step)
                 self.ring.full(step).hold_for_copies()
 
     def _prefetch_steps_in(self, first_tile: Tile) -> Value:
@@ -234,35 +259,32 @@ class HopperGemmKernel:
 
     def _is_copied_by_threads(self, step: Value) -> Value:
         if not self.prefetch_steps:
-            return constant(not self.schedule.tma, I1)
+            return constant(bool(self.copied), I1)
         return step < self._prefetch_steps_in(self._tile(self._own_cluster))
 
-    def _copy_by_threads(
-        self, stage: Value, tile: Tile, k: Value, thread: Value, threads: int
-    ) -> None:
-        parts = self.sources, self.tiles, self._operands(stage), tile.corners(k)
-        for source, shared, into, corner in zip(*parts, strict=True):
-            piece_bytes = source.alignment_bytes
-            AsyncLoader(self.kernel, source, shared, piece_bytes, thread, threads, corner).fill(
-                into
-            )
+    def _thread_loader(self, operand: int, tile: Tile, thread: Value, threads: int) -> AsyncLoader:
+        source, shared = self.sources[operand], self.tiles[operand]
+        corner, piece_bytes = tile.corners(tile.k)[operand], source.alignment_bytes
+        return AsyncLoader(self.kernel, source, shared, piece_bytes, thread, threads, corner)
 
-    def _empty_stages(self) -> Iterator[tuple[Value, Value, Tile, Value]]:
-        """Each step once its stage is free: whether threads copy it, its stage, tile and K.
+    def _empty_stages(self) -> Iterator[tuple[Tile, Iterator[tuple[Value, Value, Value]]]]:
+        """Each tile, and its steps as their stages come free: which, where, and whether by threads.
 
         The first tile is worked out before the setup barrier, which hides its divisions.
         """
         step, state = Variable(constant(0)), self.ring.state(constant(0))
-        for iteration, tile in self._tile_iterations(carry=[step, *state.variables]):
+
+        def steps(iteration: TileIteration, tile: Tile) -> Iterator[tuple[Value, Value, Value]]:
             with when(iteration.number == 0):
                 self._sync_after_setup()
             for index in loop(0, tile.steps, carry=[step, *state.variables]):
-                stage = state.wait_empty()
-                k = tile.k + index * self.tiling.depth
-                yield self._is_copied_by_threads(step.value), stage, tile, k
+                yield index, state.wait_empty(), self._is_copied_by_threads(step.value)
                 step.value += 1
                 state.advance()
-        if self.schedule.cluster > 1 or not self.schedule.tma:
+
+        for iteration, tile in self._tile_iterations(carry=[step, *state.variables]):
+            yield tile, steps(iteration, tile)
+        if self.schedule.cluster > 1 or self.copied:
             # The neighbour's consumers release these stages, and copies need their thread.
             for _ in loop(0, self.ring.stages, carry=state.variables, rolled=True):
                 state.wait_empty()

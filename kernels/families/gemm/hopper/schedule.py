@@ -27,9 +27,10 @@ class HopperSchedule:
     Two consumers cooperate on each tile, or with `ping_pong` take every other tile, so that one's
     epilogue hides under the other's main loop. Neighbours in a cluster of two each load half of the
     operand that they share. Without `tma`, the producer's threads copy the operands, which saves a
-    short kernel the building of tensor maps. `swap` computes the transposed product, which puts a
-    small M on the side of the instruction that goes down to 8. `occupancy` workgroups on a
-    multiprocessor hide one another's latencies when tiles are small and K is short.
+    short kernel the building of tensor maps. They always copy a window. `swap` computes the
+    transposed product, which puts a small M on the side of the instruction that goes down to 8.
+    `occupancy` workgroups on a multiprocessor hide one another's latencies when tiles are small
+    and K is short.
     """
 
     tile_m: int = setting("tile_m")
@@ -119,17 +120,18 @@ def must_be_k_major(matrix: Matrix) -> bool:
 
 def loads_in_place(matrix: Matrix, tma: bool) -> bool:
     """TMA needs runs that start on 16 bytes, and `cp.async` on 4."""
-    is_aligned = matrix.alignment_bytes >= (16 if tma else 4)
+    is_aligned = matrix.alignment_bytes >= (16 if tma and not matrix.window else 4)
     return is_aligned and (matrix.is_k_major or not must_be_k_major(matrix))
 
 
-def prefetch_steps(schedule: HopperSchedule) -> int:
+def prefetch_steps(problem: GemmProblem, schedule: HopperSchedule) -> int:
     """The steps of K that the consumers prefetch, in about the time that tensor maps take.
 
     Small tiles get none: their steps are so short that copying by threads costs more than it saves.
     """
     accumulators = schedule.tile_m * schedule.tile_n
-    return min(4, 65536 // accumulators) if schedule.tma and accumulators >= 128 * 128 else 0
+    waits_for_maps = schedule.tma and not problem.has_window
+    return min(4, 65536 // accumulators) if waits_for_maps and accumulators >= 128 * 128 else 0
 
 
 def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
@@ -143,7 +145,7 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         "a consumer's rows are a multiple of 64": s.consumer_rows > 0 and s.consumer_rows % 64 == 0,
         "a tile has 8 to 256 columns, in eights": 8 <= s.tile_n <= 256 and s.tile_n % 8 == 0,
         "a tile has at most 256 rows": s.tile_m <= 256,
-        "the accumulators must fit in registers": registers <= 192,
+        "the accumulators must fit in registers": registers <= (160 if problem.has_window else 192),
         "integer tiles above 32 columns go in 16s": (
             dtype.is_float or s.tile_n <= 32 or s.tile_n % 16 == 0
         ),
@@ -152,6 +154,9 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         ),
         "a cluster is one or two workgroups": s.cluster in (1, 2) and s.cluster_m > 0,
         "a cluster needs TMA": s.tma or s.cluster == 1,
+        "a cluster cannot share a window": not (
+            (problem.a.window and s.cluster_n > 1) or (problem.b.window and s.cluster_m > 1)
+        ),
         "a shared tile is halved in eights": s.cluster_m == 1 or s.tile_n % 16 == 0,
         "TMA takes at most three batch axes": not s.tma or len(problem.batch) <= 3,
         "only small workgroups share a multiprocessor": s.occupancy == 1
@@ -168,6 +173,16 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
 @cache
 def all_schedules() -> tuple[HopperSchedule, ...]:
     return tuple(_schedules())
+
+
+@cache
+def window_schedules() -> tuple[HopperSchedule, ...]:
+    """Convolutions have many rows and few filters, so tall and narrow tiles join the others."""
+    tall = [HopperSchedule(256, n, consumers=2) for n in (32, 64, 96)]
+    narrow = [HopperSchedule(128, n, consumers=2, ping_pong=True) for n in (16, 32)]
+    shared = [replace(tall[1], cluster_m=2), HopperSchedule(128, 128, consumers=2, cluster_m=2)]
+    split = [HopperSchedule(64, n, splits=splits) for n in (32, 64) for splits in (4, 8)]
+    return tuple(dict.fromkeys((*all_schedules(), *tall, *narrow, *shared, *split)))
 
 
 def _schedules() -> Iterator[HopperSchedule]:

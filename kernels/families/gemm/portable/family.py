@@ -173,7 +173,8 @@ def _estimate_us(traits: KernelTraits, at: Extents) -> float:
     element, results = problem.dtype.bytes, at.batches * at.m * at.n
     result_bytes = results * sum(write.buffer.dtype.bytes for write in problem.epilogue.writes)
     loaded = tiles * (min(s.tile_m, at.m) + min(s.tile_n, at.n)) * at.k / s.splits * element
-    traffic = max(at.batches * (at.m + at.n) * at.k * element, loaded / _L2_OVER_MEMORY)
+    distinct_rows = at.m / problem.a.rereads + at.n / problem.b.rereads
+    traffic = max(at.batches * distinct_rows * at.k * element, loaded / _L2_OVER_MEMORY)
     bytes_per_us = target.bandwidth_gbps * 1000 * _MEMORY_EFFICIENCY
     time = target.launch_us + max(busy_ns / 1000, (traffic + result_bytes) / bytes_per_us)
 

@@ -23,8 +23,9 @@ from ridgeline.kernels.families.gemm.portable.schedule import (
 )
 from ridgeline.kernels.families.gemm.tiling import Tile, Tiling
 from ridgeline.kernels.hardware.nvidia.ptx import commit_copies, wait_for_copies
+from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.band_store import BandStore
-from ridgeline.kernels.tile.loaders import AsyncLoader, Corner, RegisterLoader, ThreadLoader
+from ridgeline.kernels.tile.loaders import AsyncLoader, RegisterLoader, ThreadLoader
 from ridgeline.kernels.tile.matrices import Source
 from ridgeline.kernels.tile.wave_products import (
     OperandReader,

@@ -196,7 +196,7 @@ class KernelTraits:
         is_k_major = matrix.is_k_major and self.instruction.kind != "fma"
         if is_k_major != matrix.is_k_major:
             piece_bytes = element
-        elif is_cuda and not self.schedule.repack:
+        elif matrix.window or (is_cuda and not self.schedule.repack):
             piece_bytes = matrix.alignment_bytes
         else:
             # Repacked rows are aligned, and AMD's global loads take any address.

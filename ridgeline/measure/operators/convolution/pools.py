@@ -47,7 +47,10 @@ class Pool(Sliding):
     @classmethod
     def sweep(cls, random: Random, target: Target) -> Iterator[Case]:
         for parameters in cases.random_pools(random):
-            yield Case(cls.of(parameters), None if target.backend == CPU.backend else ANY_KERNEL)
+            pool = cls.of(parameters)
+            # A window of one pixel may leave nothing to dispatch.
+            is_ours = target.backend != CPU.backend and max(*pool._taps, pool.stride) > 1
+            yield Case(pool, ANY_KERNEL if is_ours else None)
 
     def inputs(self, tensors: Tensors) -> Sequence[Tensor]:
         return [self._random(tensors, x) for x in self._arguments(self.batch, self._extents)]

@@ -1,0 +1,64 @@
+"""Finds the gathers that take whole runs, as upsampling takes a pixel's channels.
+
+IREE hides those: it flattens the loops and divides them out again, and wraps negative indices.
+"""
+
+from ridgeline.ir.bodies import Apply, Literal, SizeValue
+from ridgeline.ir.dispatch import Shape
+from ridgeline.ir.indexing import Domain
+from ridgeline.ir.sizes import Size, size
+from ridgeline.kernels.expression.simplification import simplified
+from ridgeline.kernels.expression.steps import Expression, Gather, Layout, Position
+
+_DIVISIONS = ("arith.divsi", "arith.remsi")
+
+
+def with_runs_exposed(shape: Shape, expression: Expression) -> tuple[Shape, Expression]:
+    """The same work, unchanged unless that turns a gather of elements into one of runs."""
+    if not any(isinstance(step, Gather) for step in expression.steps) or _takes_runs(expression):
+        return shape, expression
+    extents, simpler = shape, simplified(expression, Domain(shape))
+    while split := _division(extents, simpler):
+        extents, simpler = _split(extents, simpler, *split)
+        simpler = simplified(simpler, Domain(extents))
+    return (extents, simpler) if _takes_runs(simpler) else (shape, expression)
+
+
+def _takes_runs(expression: Expression) -> bool:
+    """Whether a gather's last index is the position along the result's rows."""
+    steps, written = expression.steps, expression.writes[0].layout.strides
+    along_rows = tuple(size(int(stride == 1)) for stride in written)
+    return any(
+        isinstance(index := steps[step.operands[-1]], Position)
+        and index.layout.strides == along_rows
+        for step in steps
+        if isinstance(step, Gather) and step.operands and step.view.strides[-1] == 1
+    )
+
+
+def _division(shape: Shape, expression: Expression) -> tuple[int, Size] | None:
+    """An axis whose position is divided by a factor of its extent, and that factor."""
+    for step in expression.steps:
+        if isinstance(step, Apply) and step.name in _DIVISIONS:
+            match [expression.steps[operand] for operand in step.operands]:
+                case [Position(layout=layout), Literal() | SizeValue() as by] if (
+                    1 in layout.strides
+                ):
+                    axis = layout.strides.index(size(1))
+                    factor = by.size if isinstance(by, SizeValue) else size(int(by.number))
+                    is_large = factor.high > 1 and shape[axis] != 0
+                    if is_large and shape[axis].exact_quotient(factor) not in (None, 1):
+                        return axis, factor
+    return None
+
+
+def _split(
+    shape: Shape, expression: Expression, axis: int, factor: Size
+) -> tuple[Shape, Expression]:
+    def split(layout: Layout) -> Layout:
+        strides = layout.strides
+        return Layout(layout.offset, (*strides[:axis], strides[axis] * factor, *strides[axis:]))
+
+    outer = shape[axis].exact_quotient(factor)
+    assert outer is not None
+    return (*shape[:axis], outer, factor, *shape[axis + 1 :]), expression.with_layouts(split)

@@ -1,0 +1,79 @@
+"""Finds a gemm or a convolution in a dispatch by its maps and its body, never by op name."""
+
+from contextlib import suppress
+from functools import lru_cache
+
+from ridgeline.errors import Declined, Overwrites
+from ridgeline.ir.contractions import factor_steps
+from ridgeline.ir.dispatch import Dispatch, LoopNest
+from ridgeline.ir.dtypes import DType
+from ridgeline.kernels.families import contraction
+from ridgeline.kernels.families.contraction import Factor
+from ridgeline.kernels.families.gemm.convolution import Convolution
+from ridgeline.kernels.families.gemm.problem import GemmProblem
+from ridgeline.kernels.families.sliding import find_image, only_reduction, read_image
+
+_FEW_ROWS = 64
+
+
+@lru_cache(maxsize=8)
+def recognize(dispatch: Dispatch) -> list[GemmProblem]:
+    """One gemm, or one for each phase of a transposed convolution, or none for other work.
+
+    Raises `Declined` for a contraction that is out of reach.
+    """
+    nest = only_reduction(dispatch)
+    if nest is None or (steps := factor_steps(nest)) is None:
+        return []
+    if image := find_image(dispatch, nest):
+        convolution = Convolution.of(dispatch, nest, image, steps)
+        problems = [phase.as_gemm() for phase in convolution.phases()] if convolution else []
+    else:
+        problems = _of_matrices(dispatch, nest, steps)
+    for problem in problems:
+        _check(problem, nest.results[0].dtype)
+    return problems
+
+
+def _of_matrices(dispatch: Dispatch, nest: LoopNest, steps: tuple[int, ...]) -> list[GemmProblem]:
+    a, b = contraction.common_type([Factor.of(dispatch, nest, step) for step in steps])
+    loops = [loop for loop, extent in enumerate(nest.extents) if extent != 1]
+    parallel = [loop for loop in loops if loop not in nest.reduction_loops]
+    if not any(a.varies(loop) != b.varies(loop) for loop in parallel) and parallel:
+        return []
+    reduced = [loop for loop in loops if loop in nest.reduction_loops]
+    if not all(a.varies(loop) and b.varies(loop) for loop in reduced):
+        return []
+    epilogue = contraction.epilogue(dispatch, nest)
+    problem = GemmProblem.of(nest.extents, a, b, epilogue, parallel, reduced)
+    return [_with_gathered_rows(dispatch, nest, steps, problem) or problem]
+
+
+def _with_gathered_rows(
+    dispatch: Dispatch, nest: LoopNest, steps: tuple[int, ...], problem: GemmProblem
+) -> GemmProblem | None:
+    """A 1x1 convolution with a stride is a batch of short matrices, but as windows it is one."""
+    if problem.m.high >= _FEW_ROWS or problem.preparation or set(problem.b.batch_strides) != {0}:
+        return None
+    for position in range(len(nest.inputs)):
+        with suppress(Declined):
+            convolution = Convolution.of(
+                dispatch, nest, read_image(dispatch, nest, position), steps
+            )
+            found = convolution and convolution.as_gemm()
+            if found and found.a.window and found.n == problem.n and not found.preparation:
+                return found
+    return None
+
+
+def _check(problem: GemmProblem, summed_in: DType) -> None:
+    # The kernels sum in 32 bits, which serves a wider integer only if they cannot overflow.
+    is_wider = summed_in.bits > problem.accumulator_dtype.bits and problem.dtype != summed_in
+    if is_wider and (summed_in.is_float or problem.k.high << 2 * (problem.dtype.bits - 1) >= 2**31):
+        raise Declined(
+            f"it sums in {summed_in}, and the gemm kernels sum in {problem.accumulator_dtype}"
+        )
+    if {problem.a.buffer, problem.b.buffer} & set(problem.epilogue.written_buffers):
+        raise Overwrites("it overwrites one of its own factors")
+    if max(extent.low for extent in (problem.m, problem.n, problem.k)) > contraction.LARGEST_EXTENT:
+        raise Declined("a side of its matrices does not fit 31 bits")

@@ -1,0 +1,66 @@
+"""Families that cut a dispatch into parts, and have other families run those in turn."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ridgeline.ir.dispatch import Buffer
+from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.targets.gpus import Target
+
+
+@dataclass(frozen=True)
+class Part:
+    """The untuned kernels of one part of the dispatch."""
+
+    plan: Sequence[Launch]
+    time_us: float
+
+    @staticmethod
+    def of(
+        family: Family[Any, Any], problem: Any, variants: Sequence[Variant[Any]], request: Request
+    ) -> "Part":
+        expected = max(variants, key=lambda variant: request.expected(variant.when))
+        plan = family.plan(problem, variants, request.target)
+        return Part(plan, family.time_us(problem, expected.schedule, request))
+
+
+@dataclass(frozen=True)
+class NoSchedule:
+    """There is nothing to choose."""
+
+
+class InParts(Family[Sequence[Part], NoSchedule]):
+    schedule_type = NoSchedule
+
+    def schedules(self, problem: Sequence[Part], target: Target) -> list[NoSchedule]:
+        return [NoSchedule()]
+
+    def choose(self, problem: Sequence[Part], request: Request) -> list[Variant[NoSchedule]]:
+        return [Variant(NoSchedule())]
+
+    def launches(
+        self, problem: Sequence[Part], schedule: NoSchedule, target: Target
+    ) -> list[Launch]:
+        found: list[Launch] = []
+        rewritten: set[Buffer] = set()
+        for number, part in reversed([*enumerate(problem)]):
+            role = f"part{number}_{{}}"
+            found[:0] = (
+                _holding(replace(launch, role=role.format(launch.role).rstrip("_")), rewritten)
+                for launch in part.plan
+            )
+            rewritten.update(b for launch in part.plan for b in launch.writes if b.id < 0)
+        return found
+
+    def time_us(self, problem: Sequence[Part], schedule: NoSchedule, request: Request) -> float:
+        return sum(part.time_us for part in problem)
+
+
+def _holding(launch: Launch, rewritten: Set[Buffer]) -> Launch:
+    """Scratch that a later part rewrites counts as written, or IREE may run that part first."""
+    held = tuple(
+        dict.fromkeys(b for b in launch.reads if b in rewritten and b not in launch.writes)
+    )
+    reads = tuple(buffer for buffer in launch.reads if buffer not in held)
+    return replace(launch, reads=reads, writes=(*launch.writes, *held))

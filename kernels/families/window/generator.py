@@ -1,0 +1,201 @@
+"""The window kernel: a thread goes once through the pixels under its tile of outputs.
+
+Each pixel is loaded and widened once, and then meets every output whose window covers it.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from ridgeline.ir.dtypes import F32, I1, I32, I64
+from ridgeline.ir.sizes import SizeLike, less, product, size, total
+from ridgeline.kernels.builder import (
+    Kernel,
+    Value,
+    Variable,
+    constant,
+    index_type,
+    loop,
+    when,
+)
+from ridgeline.kernels.builder.kernel import coordinates, flat_grid, flat_workgroup
+from ridgeline.kernels.builder.memory import storage_type
+from ridgeline.kernels.expression.evaluation import Run
+from ridgeline.kernels.expression.numerics import carried_type, round_to, widen
+from ridgeline.kernels.expression.steps import Expression, Layout, Read
+from ridgeline.kernels.families.family import Launch
+from ridgeline.kernels.families.window.schedule import Offsets, Tiling
+from ridgeline.kernels.hardware.nvidia.ptx import compute_now
+from ridgeline.targets.gpus import Target
+
+# Without this cap on registers, ptxas starts all of a thread's loads at once.
+_RESIDENT_THREADS = 512
+
+
+def window_launch(tiling: Tiling, target: Target) -> Launch:
+    problem, threads, tiles = tiling.problem, tiling.schedule.threads, product(tiling.counts)
+    grid = flat_grid(tiles.ceil_div(threads), target)
+
+    def body(kernel: Kernel) -> None:
+        dtype = index_type(tiles)
+        number = flat_workgroup(kernel, grid, dtype) * threads + kernel.thread()
+        with when(number < kernel.size(tiles, dtype)):
+            _Thread(kernel, tiling, _tile_of(kernel, tiling, number)).work()
+
+    written = problem.epilogue.written_buffers
+    return Launch(
+        body,
+        problem.read_buffers,
+        written,
+        threads,
+        grid,
+        when=less(0, tiles),
+        occupancy=max(_RESIDENT_THREADS // threads, 1),
+    )
+
+
+def _tile_of(kernel: Kernel, tiling: Tiling, number: Value) -> list[Value]:
+    """Few dynamic problems need 64 bits, in which a division takes several times as long."""
+    if number.dtype == I32:
+        return coordinates(kernel, number, tiling.counts)
+    place = [Variable(number) for _ in tiling.counts]
+
+    def unravel(index: Value) -> None:
+        for variable, value in zip(place, coordinates(kernel, index, tiling.counts), strict=True):
+            variable.value = value.to(I64)
+
+    with when(kernel.size(product(tiling.counts)) < 2**31, carry=place) as is_small:
+        unravel(number.to(I32))
+    with is_small.otherwise():
+        unravel(number)
+    return [variable.value for variable in place]
+
+
+class _Thread:
+    def __init__(self, kernel: Kernel, tiling: Tiling, place: Sequence[Value]) -> None:
+        self._kernel, self._tiling, self._problem = kernel, tiling, tiling.problem
+        self._origin = [at.to(I64) * tile for at, tile in zip(place, tiling.tile, strict=True)]
+        self._width = tiling.schedule.vector_width if tiling.schedule.vector_width > 1 else None
+
+    def work(self) -> None:
+        problem, runs = self._problem, self._tiling.runs
+        no_taps = [constant(0, I64)] * len(problem.axes)
+        first = self._points(problem.fold, [*self._origin, *no_taps])
+        starts = (first.moved(run).value(problem.start) for run in runs)
+        totals = {
+            run: Variable(widen(start).broadcast(self._width))
+            for run, start in zip(runs, starts, strict=True)
+        }
+        for taps in self._rolled_taps(list(totals.values())):
+            self._accumulate(totals, taps)
+        self._store({run: total.value for run, total in totals.items()})
+
+    def _rolled_taps(self, carry: Sequence[Variable]) -> Iterator[list[Value]]:
+        shape = self._tiling.rolled_taps
+        if math.prod(shape) == 1:
+            yield [constant(0, I64)] * len(shape)
+            return
+        for number in loop(0, math.prod(shape), carry=carry, rolled=True):
+            yield [tap.to(I64) for tap in coordinates(self._kernel, number, [*map(size, shape)])]
+
+    def _accumulate(self, totals: dict[Offsets, Variable], taps: Sequence[Value]) -> None:
+        problem, tiling = self._problem, self._tiling
+        corner = [
+            output * axis.stride + tap * axis.dilation
+            for axis, output, tap in zip(problem.axes, self._origin, taps, strict=True)
+        ]
+        fold = self._points(problem.fold, [*self._origin, *taps])
+        for _, row in groupby(tiling.meetings, key=tiling.row_of):
+            for offsets in row:
+                pixel = self._pixel(corner, offsets)
+                for run, tap in tiling.meetings[offsets]:
+                    points = fold.moved((*run, *tap), pixel, totals[run].value)
+                    totals[run].value = widen(points.value(problem.update)).broadcast(self._width)
+            if problem.fold.reads and self._kernel.target.backend == "cuda":
+                # LLVM would sink all the products past the last load, and hold every pixel.
+                compute_now(
+                    [
+                        x
+                        for each in totals.values()
+                        for x in each.value.elements()
+                        if x.dtype in (F32, I32)
+                    ]
+                )
+
+    def _pixel(self, corner: Sequence[Value], offsets: Offsets) -> Value:
+        """`corner` counts from where the first window starts."""
+        problem, tiling, size = self._problem, self._tiling, self._kernel.size
+        exists, moves = constant(1, I1), []
+        for number, (axis, offset) in enumerate(zip(problem.axes, offsets, strict=True)):
+            dtype, move = index_type(axis.last - axis.start, axis.extent), axis.start + offset
+            if tiling.may_precede(number, offset):
+                exists &= corner[number].to(dtype) >= size(0 - move, dtype)
+            if tiling.may_follow(number, offset):
+                exists &= corner[number].to(dtype) < size(axis.extent - move, dtype)
+            moves.append(move)
+        expression = _shifted(problem.pixels.expression, moves)
+        run = Run(self._kernel, expression, corner, len(corner) - 1, self._width)
+        # Pixels stay in their narrowest type until all of a tile's loads are under way.
+        dtype, target = problem.pixels.dtype, self._kernel.target
+        if problem.pixels.read is None:
+            dtype = carried_type(dtype)
+        padding = round_to(constant(problem.padding.number, carried_type(dtype)), dtype, target)
+        pixel = Variable(_as_words(padding.broadcast(self._width)))
+        with when(exists, carry=[pixel]):
+            value = round_to(run.value(problem.pixels.step), dtype, target)
+            pixel.value = _as_words(value.broadcast(self._width))
+        return widen(pixel.value.bitcast(dtype)).to(carried_type(problem.padding.dtype))
+
+    def _store(self, totals: dict[Offsets, Value]) -> None:
+        problem, tiling = self._problem, self._tiling
+        first = self._points(problem.epilogue, self._origin)
+        # What the whole tile shares, such as a bias, is read once and outside the branches.
+        for read in problem.epilogue.reads:
+            if all(read.layout.strides[axis] == 0 for axis in problem.sliding_axes):
+                first.read(read)
+        for run, result in totals.items():
+            exists = constant(1, I1)
+            for axis, offset in enumerate(run):
+                if tiling.may_overhang(axis, offset):
+                    exists &= self._origin[axis] < self._kernel.size(problem.shape[axis] - offset)
+            points = first.moved(run, result)
+            points.loaded = dict(first.loaded)
+            with when(exists):
+                points.store_all()
+
+    def _points(self, expression: Expression, point: Sequence[Value]) -> "_SharingRun":
+        return _SharingRun(self._kernel, expression, point, len(self._origin) - 1, self._width)
+
+
+@dataclass
+class _SharingRun(Run):
+    """It and its neighbours load each element once."""
+
+    loaded: dict[Read, Value] = field(default_factory=dict)
+
+    def moved(self, offsets: Offsets, *placeholders: Value) -> "_SharingRun":
+        expression = _shifted(self.expression, offsets)
+        return replace(self, expression=expression, placeholders=placeholders)
+
+    def read(self, step: Read) -> Value:
+        if step not in self.loaded:
+            self.loaded[step] = super().read(step)
+        return self.loaded[step]
+
+
+def _shifted(expression: Expression, moves: Sequence[SizeLike]) -> Expression:
+    """The distance goes into the layouts, and so becomes a constant of each load."""
+
+    def shift(layout: Layout) -> Layout:
+        steps = zip(layout.strides, moves, strict=False)
+        return replace(layout, offset=layout.offset + total(s * move for s, move in steps))
+
+    return expression.with_layouts(shift)
+
+
+def _as_words(value: Value) -> Value:
+    """Narrow elements would each get a register of their own across a branch."""
+    if (value.vector_width or 1) * value.dtype.bits > I32.bits > value.dtype.bits >= 8:
+        return value.bitcast(I32)
+    return value.bitcast(storage_type(value.dtype)) if value.dtype.is_float else value
