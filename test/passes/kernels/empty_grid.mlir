@@ -1,8 +1,10 @@
-// RUN: ridge-compile %s --iree-hal-target-device=cuda --iree-cuda-target=sm_80 --compile-to=hal \
-// RUN:   | FileCheck %s
+// RUN: ridge-compile %s --iree-hal-target-device=cuda --iree-cuda-target=sm_80 --ridge-kernels=off \
+// RUN:   --compile-to=hal | FileCheck %s
 
 // CUDA rejects the grid (0, 1, 1), which IREE would launch for an empty batch.
 // CHECK-LABEL: util.func public @convolve
+// The first dispatch copies %y.
+// CHECK: workgroups(
 // CHECK: %[[HAS_WORK:.+]] = arith.cmpi ne, %[[X:.+]], %c0 : index
 // CHECK: %[[ONE:.+]] = arith.select %[[HAS_WORK]], %c1, %c0 : index
 // CHECK: workgroups([%[[X]], %[[ONE]], %[[ONE]]])
