@@ -179,6 +179,18 @@ class Run(Evaluator):
         return layout.alignment(self.axis % len(self.point), math.gcd(self.vector_width or 1, 64))
 
 
+@dataclass
+class SharingRun(Run):
+    """It takes a read from `loaded` if that has it, and otherwise adds it there."""
+
+    loaded: dict[Read, Value] = field(default_factory=dict)
+
+    def read(self, step: Read) -> Value:
+        if step not in self.loaded:
+            self.loaded[step] = super().read(step)
+        return self.loaded[step]
+
+
 def locate(kernel: Kernel, layout: Layout, point: Sequence[Value]) -> Value:
     """The value of `layout` at one point, in the widest type of its coordinates."""
     dtype: DType = max((c.dtype for c in point), key=lambda t: t.bits, default=I64)

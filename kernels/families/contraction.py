@@ -17,6 +17,7 @@ from ridgeline.ir.dispatch import (
     Store,
     Tensor,
     as_loop,
+    collapsed_shape,
     row_major_strides,
 )
 from ridgeline.ir.dtypes import I32, DType
@@ -32,7 +33,7 @@ from ridgeline.kernels.expression.steps import (
 )
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.family import scratch_buffer
-from ridgeline.kernels.tile.matrices import Matrix
+from ridgeline.kernels.tile.matrices import Formula, Matrix
 
 LARGEST_EXTENT = 2**31 - 2**24
 
@@ -204,3 +205,21 @@ def matrix(
     if side_stride == 0:
         side_stride = product(extents[loop] for loop in k)
     return Matrix(read.buffer, Layout(layout.offset, (*outer, side_stride, k_stride)))
+
+
+def formula(
+    factor: Factor, extents: Shape, batches: list[list[int]], side: list[int], k: list[int]
+) -> Formula | None:
+    """Of a computed factor whose largest input lies along K, as quantised weights do."""
+    layouts, reads = factor.expression.layouts, factor.expression.reads
+    if factor.read or not (reads and k) or product(extents[loop] for loop in k).low == 0:
+        return None
+    largest = max(reads, key=lambda read: magnitude(read.buffer.elements))
+    if largest.layout.strides[k[-1]] != 1 or any(
+        len(join_axes(b, extents, layouts)) > 1 for b in batches
+    ):
+        return None
+    rows, depth = (join_axes(loops, extents, layouts) for loops in (side, k))
+    expression = factor.expression.with_layouts(lambda at: at.regroup([*batches, *rows, *depth]))
+    shapes = collapsed_shape(extents, rows), collapsed_shape(extents, depth)
+    return Formula(expression, factor.step, *shapes)

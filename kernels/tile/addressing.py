@@ -75,20 +75,25 @@ class Share:
             rows - corner.row,
             k - corner.k if depth is None else minimum(k - corner.k, depth),
         )
+
+    def matrix(self) -> Value:
+        """The address of the corner's matrix in the batch."""
+        kernel, source = self.kernel, self.source
         batch = [
-            corner.batch[axis].to(I64) * kernel.size(source.stride_bytes(axis))
+            self.corner.batch[axis].to(I64) * kernel.size(source.stride_bytes(axis))
             for axis in source.batch_axes
         ]
-        self.matrix = add_all([start_address(kernel, source), *batch])
+        return add_all([start_address(kernel, source), *batch])
 
 
 class Strides:
     def __init__(self, share: Share, piece: int) -> None:
         self._share, source, size = share, share.source, share.kernel.size
+        matrix = share.matrix()
         strides = size(share.tile.element_bytes), size(source.run_stride_bytes)
         self._strides = row_stride, k_stride = strides[::-1] if source.is_k_major else strides
         row, k = share.corner.row + share.own[0], share.corner.k + share.own[1]
-        self._origin = share.matrix + (row * row_stride + k * k_stride)
+        self._origin = matrix + (row * row_stride + k * k_stride)
         self._has_whole_pieces = source.runs[0].is_multiple_of(piece)
 
     def pieces(self, down: Operand, along_k: Operand) -> list[Piece]:
@@ -122,7 +127,7 @@ class Windows:
     """A piece's address is its row's plus its tap's, so a step of K costs a row very little."""
 
     def __init__(self, share: Share, window: Window) -> None:
-        self._share, self._window = share, window
+        self._share, self._window, self._matrix = share, window, share.matrix()
         self._margins = _Margins(share.kernel, window.axes)
         # A row may start in the padding, before or after the buffer.
         spans = zip(window.axes, window.pitches, strict=True)
@@ -160,7 +165,7 @@ class Windows:
         moves = [tap * axis.dilation for tap, axis in zip(taps, axes, strict=True)]
         offset = (self._offset(moves) + channel).to(I64)
         guards = select(k < share.left[1], self._margins.guards, -1)
-        return share.matrix + offset * share.tile.element_bytes, self._margins.of_tap(moves), guards
+        return self._matrix + offset * share.tile.element_bytes, self._margins.of_tap(moves), guards
 
     def _offset(self, positions: Sequence[Value]) -> Value:
         pitches = (self._share.kernel.size(pitch, self._index) for pitch in self._window.pitches)

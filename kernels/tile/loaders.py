@@ -1,13 +1,13 @@
-"""Three ways to bring an operand's tiles into shared memory: TMA, `cp.async` and registers.
+"""Brings an operand's tiles into shared memory: by TMA, `cp.async` or registers, or computed.
 
 What lies beyond the operand's end arrives as zeros.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ridgeline.ir import sizes
 from ridgeline.ir.dtypes import I1, I32, I64, dtype
@@ -16,6 +16,7 @@ from ridgeline.kernels.builder import (
     Operand,
     Value,
     Variable,
+    as_value,
     constant,
     from_elements,
     loop,
@@ -24,7 +25,10 @@ from ridgeline.kernels.builder import (
     select,
     when,
 )
-from ridgeline.kernels.builder.memory import GLOBAL, SHARED, load_from, store_to
+from ridgeline.kernels.builder.kernel import coordinates
+from ridgeline.kernels.builder.memory import GLOBAL, SHARED, load_from, storage_type, store_to
+from ridgeline.kernels.expression.evaluation import SharingRun
+from ridgeline.kernels.expression.numerics import round_to
 from ridgeline.kernels.hardware.nvidia.ptx import copy_async
 from ridgeline.kernels.hardware.nvidia.synchronization import MBarrier
 from ridgeline.kernels.hardware.nvidia.tensor_map import TensorMap
@@ -129,9 +133,7 @@ class ThreadLoader(ABC):
         # Where a tile has too few pieces, the other threads stand by.
         self._takes_part = thread < along * across if along * across < threads else constant(1, I1)
         self._own = self._by_runs(thread % along * piece, thread // along)
-        share = Share(kernel, source, tile, corner, depth, self._own, self._passes)
-        window = source.matrix.window
-        self._addressing = Windows(share, window) if window else Strides(share, piece)
+        self._share = Share(kernel, source, tile, corner, depth, self._own, self._passes)
 
     @abstractmethod
     def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
@@ -150,7 +152,14 @@ class ThreadLoader(ABC):
         return [self.tile.offset(self._own, *place) for place in self._passes]
 
 
-class AsyncLoader(ThreadLoader):
+class _CopyingLoader(ThreadLoader):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        share, window = self._share, self.source.matrix.window
+        self._addressing = Windows(share, window) if window else Strides(share, self._piece)
+
+
+class AsyncLoader(_CopyingLoader):
     """By `cp.async`, in pieces of 4 to 16 bytes, so that many tiles can be in flight."""
 
     def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
@@ -167,7 +176,7 @@ class AsyncLoader(ThreadLoader):
                 copy_async(stage + offset, piece.address, self.piece_bytes, valid)
 
 
-class RegisterLoader(ThreadLoader):
+class RegisterLoader(_CopyingLoader):
     """Through registers, which fetch the next tile while this one is multiplied.
 
     A piece that overhangs its run is loaded whole, and then masked.
@@ -223,3 +232,54 @@ class RegisterLoader(ThreadLoader):
             for byte in loop(0, piece.elements * element, element, rolled=True):
                 value = load_from(piece.address + byte, GLOBAL, dtype(f"i{8 * element}"))
                 store_to(into + byte, SHARED, value)
+
+
+class ComputingLoader(ThreadLoader):
+    """Fetches the inputs of the operand's formula into registers, and works it out as it fills."""
+
+    def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
+        runs = (run for run, _ in self._runs(down, along_k))
+        fetched = [_as_stored(run.read(read)) for run in runs for read in run.expression.reads]
+        self.carried = self.carried or [Variable(value) for value in fetched]
+        for held, value in zip(self.carried, fetched, strict=True):
+            held.value = value
+
+    def fill(self, stage: Value, down: Operand = 0, along_k: Operand = 0) -> None:
+        matrix, held = self.source.matrix, iter(self.carried)
+        assert matrix.formula is not None
+        with when(self._takes_part):
+            for (run, exists), offset in zip(
+                self._runs(down, along_k), self._offsets(), strict=True
+            ):
+                run.loaded = {r: next(held).value.bitcast(r.dtype) for r in run.expression.reads}
+                value = round_to(
+                    run.value(matrix.formula.step), matrix.buffer.dtype, self.kernel.target
+                )
+                bits = _as_stored(value.broadcast(run.vector_width))
+                store_to(stage + offset, SHARED, select(exists, bits, 0))
+
+    def _runs(self, down: Operand, along_k: Operand) -> Iterator[tuple[SharingRun, Value]]:
+        """Each piece, or the last one in place of those beyond it, and whether it lies within K."""
+        kernel, share, formula = self.kernel, self._share, self.source.matrix.formula
+        assert formula is not None
+        rows, depth = (kernel.size(extent, I32) for extent in self.source.shape[-2:])
+        first_row = share.corner.row + share.own[0] + as_value(down) * self.tile.rows
+        first_k = share.own[1] + as_value(along_k) * self.tile.depth
+        for row, k in self._passes:
+            point = (
+                *share.corner.batch,
+                *coordinates(kernel, minimum(first_row + row, rows - 1), formula.rows),
+                *coordinates(
+                    kernel,
+                    minimum(share.corner.k + first_k + k, depth - self._piece),
+                    formula.depth,
+                ),
+            )
+            width = self._piece if self._piece > 1 else None
+            run = SharingRun(kernel, formula.expression, [at.to(I64) for at in point], -1, width)
+            yield run, first_k + k < share.left[1]
+
+
+def _as_stored(value: Value) -> Value:
+    """IREE's back ends cannot carry every kind of float."""
+    return value.bitcast(storage_type(value.dtype)) if value.dtype.is_float else value

@@ -23,15 +23,27 @@ class Window:
 
 
 @dataclass(frozen=True)
+class Formula:
+    """An operand's elements as a `step` over the batch, the `rows` and K's axes, the `depth`."""
+
+    expression: Expression
+    step: int
+    rows: Shape
+    depth: Shape
+
+
+@dataclass(frozen=True)
 class Matrix:
     """An operand. The axes of `layout` are the batch's, then its rows (M or N), then K.
 
     One of the last two strides is 1. With a `window`, which places the rows, they are 0 and 1.
+    With a `formula`, it is scratch that a kernel may do without by computing the elements itself.
     """
 
     buffer: Buffer
     layout: Layout
     window: Window | None = None
+    formula: Formula | None = None
 
     @property
     def is_k_major(self) -> bool:

@@ -154,3 +154,36 @@ def _convert(name, value, source, target):
         return f"{name} = arith.bitcast {value} : {source} to {target}"
     op = "truncf" if source == "f32" else "extsi" if source == "i8" else "extf"
     return f"{name} = arith.{op} {value} : {source} to {target}"
+
+
+def dequantizing_gemm(element, rows=3):
+    """Its 70 by 72 weights are bytes, with a scale for each 24 of K."""
+    x, w, s = f"{rows}x3x24x{element}", "70x3x24xi8", f"70x3x{element}"
+    return f"""
+    func.func @main(%x: tensor<{x}>, %w: tensor<{w}>, %s: tensor<{s}>) -> tensor<{rows}x70xf32> {{
+      %zeros = arith.constant dense<0.0> : tensor<{rows}x70xf32>
+      %y = linalg.generic {{
+          indexing_maps = [
+            affine_map<(m, n, g, k) -> (m, g, k)>, affine_map<(m, n, g, k) -> (n, g, k)>,
+            affine_map<(m, n, g, k) -> (n, g)>, affine_map<(m, n, g, k) -> (m, n)>],
+          iterator_types = ["parallel", "parallel", "reduction", "reduction"]}}
+          ins(%x, %w, %s : tensor<{x}>, tensor<{w}>, tensor<{s}>)
+          outs(%zeros : tensor<{rows}x70xf32>) {{
+      ^bb0(%a: {element}, %byte: i8, %scale: {element}, %sum: f32):
+        %number = arith.sitofp %byte : i8 to {element}
+        %b = arith.mulf %number, %scale : {element}
+        %term = arith.mulf %a, %b : {element}
+        {"%wide = arith.extf %term : f16 to f32" if element == "f16" else ""}
+        %next = arith.addf %sum, {"%wide" if element == "f16" else "%term"} : f32
+        linalg.yield %next : f32
+      }} -> tensor<{rows}x70xf32>
+      return %y : tensor<{rows}x70xf32>
+    }}"""
+
+
+def dequantizing_problem(element, rows=3):
+    """Inputs for which every step is exact, and the result."""
+    random, kind = np.random.default_rng(0), {"f16": np.float16, "f32": np.float32}[element]
+    x, scales = (random.integers(-3, 4, s).astype(kind) for s in [(rows, 3, 24), (70, 3)])
+    w = random.integers(-128, 128, (70, 3, 24)).astype(np.int8)
+    return (x, w, scales), np.einsum("mgk,ngk,ng->mn", x.astype(np.float32), w, scales)

@@ -26,6 +26,10 @@ class GemmSchedule(Protocol):
         """Whether to compute the transposed product."""
 
     @property
+    def computes(self) -> bool:
+        """Whether to work out an operand's formula as its tiles are loaded."""
+
+    @property
     def splits(self) -> int:
         """The split-K factor: each split of K gives a partial."""
 
@@ -93,7 +97,7 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         (product_us,) = self._predict(
             problem, [schedule], request, Extents.expected(problem, request)
         )
-        return product_us + sum(default_launch_us(step, request) for step in problem.preparation)
+        return product_us + _preparation_us(problem, request, computes=True)
 
     def _predict(
         self, problem: GemmProblem, schedules: Sequence[Schedule], request: Request, at: Extents
@@ -101,18 +105,27 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         case = problem, schedules, request.target, at
         times_us = self.times_us(*case)
         # The ranker has learnt only plain matrices.
-        if request.correct and not problem.has_window:
+        if request.correct and not (problem.has_window or problem.has_formula):
             times_us = request.correct(*case, times_us)
-        return self.specialized_us(*case, times_us)
+        times_us = self.specialized_us(*case, times_us)
+        if not problem.has_formula:
+            return times_us
+        whole_us, rest_us = (_preparation_us(problem, request, computes=c) for c in (False, True))
+        pairs = zip(schedules, times_us, strict=True)
+        return [time_us + (0 if s.computes else whole_us - rest_us) for s, time_us in pairs]
 
     def launches(self, problem: GemmProblem, schedule: Schedule, target: Target) -> list[Launch]:
-        before = preparation_launches(problem.preparation, target)
+        before = preparation_launches(problem.prepared(computes=schedule.computes), target)
         after = []
         if schedule.splits > 1:
             whole, problem = problem, split_k(problem, schedule.splits)
             after = [replace(reduce_partials(whole, problem, target), role="sum")]
         oriented = problem.transposed() if schedule.swap else problem
         return [*before, *self.product(oriented, schedule, target), *after]
+
+
+def _preparation_us(problem: GemmProblem, request: Request, *, computes: bool) -> float:
+    return sum(default_launch_us(step, request) for step in problem.prepared(computes=computes))
 
 
 def _only_moves(nest: LoopNest) -> bool:

@@ -12,7 +12,7 @@ from ridgeline.ir.dispatch import (
 )
 from ridgeline.ir.dtypes import F32, I32, DType
 from ridgeline.ir.sizes import Size, magnitude, product, size
-from ridgeline.kernels.expression.steps import Expression, join_axes
+from ridgeline.kernels.expression.steps import Expression, Read, join_axes
 from ridgeline.kernels.families import contraction
 from ridgeline.kernels.families.contraction import Factor
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
@@ -71,9 +71,16 @@ class GemmProblem:
         b_read = contraction.as_read(b, extents, batch, n, k, preparation)
         batches = join_axes(batch, extents, [a_read.layout, b_read.layout, *epilogue.layouts])
         rows, columns = (join_axes(side, extents, epilogue.layouts) or [[]] for side in (m, n))
+
+        def matrix(factor: Factor, read: Read, side: list[int]) -> Matrix:
+            in_memory = contraction.matrix(read, extents, batches, side, k)
+            return replace(
+                in_memory, formula=contraction.formula(factor, extents, batches, side, k)
+            )
+
         return GemmProblem(
-            a=contraction.matrix(a_read, extents, batches, m, k),
-            b=contraction.matrix(b_read, extents, batches, n, k),
+            a=matrix(a, a_read, m),
+            b=matrix(b, b_read, n),
             batch=collapsed_shape(extents, batches),
             rows=collapsed_shape(extents, rows),
             columns=collapsed_shape(extents, columns),
@@ -110,6 +117,15 @@ class GemmProblem:
     @property
     def has_window(self) -> bool:
         return bool(self.a.window or self.b.window)
+
+    @property
+    def has_formula(self) -> bool:
+        return bool(self.a.formula or self.b.formula)
+
+    def prepared(self, *, computes: bool) -> list[ElementwiseProblem]:
+        """The `preparation` that a kernel needs. One that `computes` needs none for a formula."""
+        spared = {matrix.buffer for matrix in (self.a, self.b) if matrix.formula and computes}
+        return [p for p in self.preparation if spared.isdisjoint(p.expression.written_buffers)]
 
     @property
     def row_axes(self) -> range:

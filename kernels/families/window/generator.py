@@ -5,7 +5,7 @@ Each pixel is loaded and widened once, and then meets every output whose window 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby
 
 from ridgeline.ir.dtypes import F32, I1, I32, I64
@@ -21,9 +21,9 @@ from ridgeline.kernels.builder import (
 )
 from ridgeline.kernels.builder.kernel import coordinates, flat_grid, flat_workgroup
 from ridgeline.kernels.builder.memory import storage_type
-from ridgeline.kernels.expression.evaluation import Run
+from ridgeline.kernels.expression.evaluation import Run, SharingRun
 from ridgeline.kernels.expression.numerics import carried_type, round_to, widen
-from ridgeline.kernels.expression.steps import Expression, Layout, Read
+from ridgeline.kernels.expression.steps import Expression, Layout
 from ridgeline.kernels.families.family import Launch
 from ridgeline.kernels.families.window.schedule import Offsets, Tiling
 from ridgeline.kernels.hardware.nvidia.ptx import compute_now
@@ -82,7 +82,7 @@ class _Thread:
         problem, runs = self._problem, self._tiling.runs
         no_taps = [constant(0, I64)] * len(problem.axes)
         first = self._points(problem.fold, [*self._origin, *no_taps])
-        starts = (first.moved(run).value(problem.start) for run in runs)
+        starts = (_moved(first, run).value(problem.start) for run in runs)
         totals = {
             run: Variable(widen(start).broadcast(self._width))
             for run, start in zip(runs, starts, strict=True)
@@ -110,7 +110,7 @@ class _Thread:
             for offsets in row:
                 pixel = self._pixel(corner, offsets)
                 for run, tap in tiling.meetings[offsets]:
-                    points = fold.moved((*run, *tap), pixel, totals[run].value)
+                    points = _moved(fold, (*run, *tap), pixel, totals[run].value)
                     totals[run].value = widen(points.value(problem.update)).broadcast(self._width)
             if problem.fold.reads and self._kernel.target.backend == "cuda":
                 # LLVM would sink all the products past the last load, and hold every pixel.
@@ -159,29 +159,18 @@ class _Thread:
             for axis, offset in enumerate(run):
                 if tiling.may_overhang(axis, offset):
                     exists &= self._origin[axis] < self._kernel.size(problem.shape[axis] - offset)
-            points = first.moved(run, result)
+            points = _moved(first, run, result)
             points.loaded = dict(first.loaded)
             with when(exists):
                 points.store_all()
 
-    def _points(self, expression: Expression, point: Sequence[Value]) -> "_SharingRun":
-        return _SharingRun(self._kernel, expression, point, len(self._origin) - 1, self._width)
+    def _points(self, expression: Expression, point: Sequence[Value]) -> SharingRun:
+        return SharingRun(self._kernel, expression, point, len(self._origin) - 1, self._width)
 
 
-@dataclass
-class _SharingRun(Run):
-    """It and its neighbours load each element once."""
-
-    loaded: dict[Read, Value] = field(default_factory=dict)
-
-    def moved(self, offsets: Offsets, *placeholders: Value) -> "_SharingRun":
-        expression = _shifted(self.expression, offsets)
-        return replace(self, expression=expression, placeholders=placeholders)
-
-    def read(self, step: Read) -> Value:
-        if step not in self.loaded:
-            self.loaded[step] = super().read(step)
-        return self.loaded[step]
+def _moved(run: SharingRun, offsets: Offsets, *placeholders: Value) -> SharingRun:
+    """A neighbour, with which it loads each element once."""
+    return replace(run, expression=_shifted(run.expression, offsets), placeholders=placeholders)
 
 
 def _shifted(expression: Expression, moves: Sequence[SizeLike]) -> Expression:

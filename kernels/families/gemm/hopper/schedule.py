@@ -45,6 +45,10 @@ class HopperSchedule:
     occupancy: int = setting("occupancy", 1)
 
     @property
+    def computes(self) -> bool:
+        return False
+
+    @property
     def cluster(self) -> int:
         return self.cluster_m * self.cluster_n
 

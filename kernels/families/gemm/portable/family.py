@@ -4,11 +4,12 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from ridgeline.errors import Declined
 from ridgeline.ir.dtypes import F32
 from ridgeline.ir.sizes import Size
-from ridgeline.kernels.expression.steps import Placeholder
+from ridgeline.kernels.expression.steps import Placeholder, count_instructions
 from ridgeline.kernels.families.family import Launch, Request
 from ridgeline.kernels.families.gemm.family import GemmFamily
 from ridgeline.kernels.families.gemm.portable.generator import PortableGemmKernel, grid
@@ -52,6 +53,8 @@ class PortableGemm(GemmFamily[PortableSchedule]):
         whole = list(whole_schedules(self.instruction(problem, target)))
         if min(problem.a.alignment_bytes, problem.b.alignment_bytes) < VECTOR_BYTES:
             whole += [replace(schedule, repack=True) for schedule in whole]
+        if problem.has_formula:
+            whole += [replace(schedule, computes=True) for schedule in whole]
         legal = [s for s in whole if not self.traits(problem, s, target).why_illegal()]
         return [
             replace(schedule, splits=splits)
@@ -83,9 +86,13 @@ class PortableGemm(GemmFamily[PortableSchedule]):
             return Source(matrix, shape)
 
         a, b = source(problem.a, problem.m, REPACKED_A), source(problem.b, problem.n, REPACKED_B)
+        operands = (
+            staged.formula.expression.read_buffers if staged.formula else source.buffers
+            for staged, source in ((traits.a, a), (traits.b, b))
+        )
         product = Launch(
             lambda kernel: PortableGemmKernel(kernel, traits, a, b).emit(),
-            reads=(*a.buffers, *b.buffers, *problem.epilogue.read_buffers),
+            reads=(*chain(*operands), *problem.epilogue.read_buffers),
             writes=problem.epilogue.written_buffers,
             threads=traits.threads,
             grid=grid(traits),
@@ -105,8 +112,9 @@ class MatrixCoreGemm(PortableGemm):
             raise Declined(f"there is no gemm kernel for {dtype} on {target.arch}")
         if target.backend == "hip" and not request.must_be_ours and _suits_iree_on_amd(problem):
             raise Declined("on AMD, IREE's own code is tuned for gemms of static shape")
-        # Hopper's own gemm is faster, unless it must first repack an operand.
-        return target.arch != "sm_90a" or any(map(_has_odd_rows, (problem.a, problem.b)))
+        # Hopper's own gemm is faster, unless it must first repack or prepare an operand.
+        has_odd_rows = any(map(_has_odd_rows, (problem.a, problem.b)))
+        return target.arch != "sm_90a" or has_odd_rows or problem.has_formula
 
     def instruction(self, problem: GemmProblem, target: Target) -> Instruction:
         instruction = matrix_instruction(target.arch, problem.dtype)
@@ -208,7 +216,9 @@ def _round_ns(traits: KernelTraits, workgroups: int, steps: int) -> float:
 
 
 def _copy_instructions(operand: StagedOperand) -> int:
-    return operand.pieces * (1 if operand.is_async else 3)
+    per_element = count_instructions(operand.formula.expression) + 1 if operand.formula else 0
+    computing = operand.tile.rows * operand.tile.depth * per_element
+    return operand.pieces * (1 if operand.is_async else 3) + computing
 
 
 def _is_unaligned(matrix: Matrix, rows: int, k: int) -> bool:

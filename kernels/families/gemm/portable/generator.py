@@ -25,7 +25,12 @@ from ridgeline.kernels.families.gemm.tiling import Tile, Tiling
 from ridgeline.kernels.hardware.nvidia.ptx import commit_copies, wait_for_copies
 from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.band_store import BandStore
-from ridgeline.kernels.tile.loaders import AsyncLoader, RegisterLoader, ThreadLoader
+from ridgeline.kernels.tile.loaders import (
+    AsyncLoader,
+    ComputingLoader,
+    RegisterLoader,
+    ThreadLoader,
+)
 from ridgeline.kernels.tile.matrices import Source
 from ridgeline.kernels.tile.wave_products import (
     OperandReader,
@@ -123,11 +128,12 @@ class PortableGemmKernel:
         threads, depth = (kernel.thread(), traits.threads), tile.steps * traits.schedule.tile_k
 
         def loader(source: Source, staged: StagedOperand, corner: Corner) -> ThreadLoader:
-            kind = AsyncLoader if staged.is_async else RegisterLoader
+            in_registers = ComputingLoader if staged.formula else RegisterLoader
+            kind = AsyncLoader if staged.is_async else in_registers
             return kind(kernel, source, staged.tile, staged.piece_bytes, *threads, corner, depth)
 
         a, b = map(loader, self.sources, (traits.a, traits.b), tile.corners(tile.k))
-        return sorted([(a, 0), (b, a.tile.bytes)], key=lambda p: isinstance(p[0], RegisterLoader))
+        return sorted([(a, 0), (b, a.tile.bytes)], key=lambda p: not isinstance(p[0], AsyncLoader))
 
     def _load(self, loaders: list[tuple[ThreadLoader, int]], step: Value, stage: Value) -> None:
         for loader, offset in loaders:

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from ridgeline.formats.picks import setting
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.hardware.matrix_cores import Instruction
-from ridgeline.kernels.tile.matrices import Matrix
+from ridgeline.kernels.tile.matrices import Formula, Matrix
 from ridgeline.kernels.tile.shared import VECTOR_BYTES, SharedTile
 from ridgeline.targets.gpus import Target
 
@@ -70,6 +70,7 @@ class PortableSchedule:
 
     `stages` steps of `tile_k` are in shared memory at once. With `repack`, an operand whose rows do
     not start on 16 bytes is first copied to where they do, and is otherwise read in small pieces.
+    If it `computes`, an operand with a formula is worked out on its way to shared memory.
     """
 
     tile_m: int = setting("tile_m")
@@ -81,6 +82,7 @@ class PortableSchedule:
     stages: int = setting("stages", 3)
     splits: int = setting("splits", 1)
     repack: bool = setting("repack", False)
+    computes: bool = setting("computes", False)
 
     @property
     def swap(self) -> bool:
@@ -186,6 +188,9 @@ class KernelTraits:
                 self.shared_bytes <= target.shared_bytes_per_workgroup
             ),
             "the accumulators and operands must fit in registers": self.occupancy >= 1,
+            "only a formula is computed": not s.computes
+            or (self.problem.has_formula and not s.repack),
+            "a computed operand is not the result": not s.computes or not self._reads_its_result,
             "only NVIDIA's matrix cores repack": unit.kind == "mma.sync" or not s.repack,
         }
         return next((rule for rule, holds in rules.items() if not holds), None)
@@ -194,8 +199,11 @@ class KernelTraits:
         element, is_cuda = matrix.buffer.dtype.bytes, self.target.backend == "cuda"
         # An outer product reads neighbouring rows at one K, so `fma` transposes a K-major operand.
         is_k_major = matrix.is_k_major and self.instruction.kind != "fma"
+        formula = matrix.formula if self.schedule.computes else None
         if is_k_major != matrix.is_k_major:
             piece_bytes = element
+        elif formula:
+            piece_bytes = math.gcd(formula.depth[-1].divisor * element, VECTOR_BYTES)
         elif matrix.window or (is_cuda and not self.schedule.repack):
             piece_bytes = matrix.alignment_bytes
         else:
@@ -204,7 +212,15 @@ class KernelTraits:
         # `ldmatrix` can transpose only 16-bit elements.
         has_ldmatrix = self.instruction.kind == "mma.sync" and (is_k_major or element == 2)
         tile = SharedTile(rows, self.schedule.tile_k, element, is_k_major, is_swizzled=has_ldmatrix)
-        return StagedOperand(tile, piece_bytes, is_async=is_cuda and piece_bytes >= 4)
+        return StagedOperand(
+            tile, piece_bytes, is_cuda and piece_bytes >= 4 and not formula, formula
+        )
+
+    @property
+    def _reads_its_result(self) -> bool:
+        formulas = filter(None, (self.problem.a.formula, self.problem.b.formula))
+        read = {buffer for formula in formulas for buffer in formula.expression.read_buffers}
+        return not read.isdisjoint(self.problem.epilogue.written_buffers)
 
     def _band_bytes(self, rows: int) -> int:
         return self.schedule.waves_k * rows * self.band_pitch * ACCUMULATOR_BYTES
@@ -217,6 +233,7 @@ class StagedOperand:
     tile: SharedTile
     piece_bytes: int
     is_async: bool
+    formula: Formula | None
 
     @property
     def pieces(self) -> int:
