@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-models test-amd hip-stand-in same-code lint check-wheel
+.PHONY: demo test test-long test-models test-amd hip-stand-in same-code lint check-wheel
 
 demo: $(INSTALLED)
 	"$(BIN)/python" examples/demo.py
@@ -11,6 +11,9 @@ test: $(INSTALLED)
 	"$(BIN)/lit" --workers=2 --succinct --verbose --show-unsupported test
 	"$(BIN)/pytest" --numprocesses=2 --dist=loadscope
 	"$(BIN)/pytest" --numprocesses=2 --dist=loadscope test/amd
+
+test-long: $(INSTALLED)
+	"$(BIN)/pytest" --numprocesses=2 -m sweep --ignore=test/models
 
 # Building the stand-in first makes a missing tool an error here, where `make test` skips.
 test-amd: hip-stand-in

@@ -13,7 +13,9 @@ from ridgeline.measure.operators.reductions import Argmax, Sum
 from ridgeline.measure.tensors import NumpyTensors
 from support.interpreting import Interpreted
 
-pytestmark = pytest.mark.parametrize("target", ["h100", "gfx942"])
+pytestmark = pytest.mark.parametrize(
+    "target", ["h100", pytest.param("gfx942", marks=pytest.mark.sweep)]
+)
 
 
 @pytest.fixture

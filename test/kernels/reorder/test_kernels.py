@@ -31,7 +31,9 @@ INDICES = {
     "bf16_broadcast": (BF16, ml_dtypes.bfloat16, I64, True),
 }
 
-each_vendor = pytest.mark.parametrize("target", ["h100", "gfx942"])
+each_vendor = pytest.mark.parametrize(
+    "target", ["h100", pytest.param("gfx942", marks=pytest.mark.sweep)]
+)
 
 
 def source(name):
