@@ -35,6 +35,11 @@ def storage_type(dtype: DType) -> DType:
     return {BF16: I16, INDEX: I64}.get(dtype, dtype)
 
 
+def as_stored(value: Value) -> Value:
+    """A float's bits in its storage type, since IREE's back ends cannot carry every kind."""
+    return value.bitcast(storage_type(value.dtype)) if value.dtype.is_float else value
+
+
 @dataclass(frozen=True)
 class Memory:
     """An array of `dtype`, indexed by element.

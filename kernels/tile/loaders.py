@@ -26,7 +26,7 @@ from ridgeline.kernels.builder import (
     when,
 )
 from ridgeline.kernels.builder.kernel import coordinates
-from ridgeline.kernels.builder.memory import GLOBAL, SHARED, load_from, storage_type, store_to
+from ridgeline.kernels.builder.memory import GLOBAL, SHARED, as_stored, load_from, store_to
 from ridgeline.kernels.expression.evaluation import SharingRun
 from ridgeline.kernels.expression.numerics import round_to
 from ridgeline.kernels.hardware.nvidia.ptx import copy_async
@@ -239,7 +239,7 @@ class ComputingLoader(ThreadLoader):
 
     def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
         runs = (run for run, _ in self._runs(down, along_k))
-        fetched = [_as_stored(run.read(read)) for run in runs for read in run.expression.reads]
+        fetched = [as_stored(run.read(read)) for run in runs for read in run.expression.reads]
         self.carried = self.carried or [Variable(value) for value in fetched]
         for held, value in zip(self.carried, fetched, strict=True):
             held.value = value
@@ -255,7 +255,7 @@ class ComputingLoader(ThreadLoader):
                 value = round_to(
                     run.value(matrix.formula.step), matrix.buffer.dtype, self.kernel.target
                 )
-                bits = _as_stored(value.broadcast(run.vector_width))
+                bits = as_stored(value.broadcast(run.vector_width))
                 store_to(stage + offset, SHARED, select(exists, bits, 0))
 
     def _runs(self, down: Operand, along_k: Operand) -> Iterator[tuple[SharingRun, Value]]:
@@ -278,8 +278,3 @@ class ComputingLoader(ThreadLoader):
             width = self._piece if self._piece > 1 else None
             run = SharingRun(kernel, formula.expression, [at.to(I64) for at in point], -1, width)
             yield run, first_k + k < share.left[1]
-
-
-def _as_stored(value: Value) -> Value:
-    """IREE's back ends cannot carry every kind of float."""
-    return value.bitcast(storage_type(value.dtype)) if value.dtype.is_float else value

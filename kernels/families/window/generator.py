@@ -20,7 +20,7 @@ from ridgeline.kernels.builder import (
     when,
 )
 from ridgeline.kernels.builder.kernel import coordinates, flat_grid, flat_workgroup
-from ridgeline.kernels.builder.memory import storage_type
+from ridgeline.kernels.builder.memory import as_stored
 from ridgeline.kernels.expression.evaluation import Run, SharingRun
 from ridgeline.kernels.expression.numerics import carried_type, round_to, widen
 from ridgeline.kernels.expression.steps import Expression, Layout
@@ -187,4 +187,4 @@ def _as_words(value: Value) -> Value:
     """Narrow elements would each get a register of their own across a branch."""
     if (value.vector_width or 1) * value.dtype.bits > I32.bits > value.dtype.bits >= 8:
         return value.bitcast(I32)
-    return value.bitcast(storage_type(value.dtype)) if value.dtype.is_float else value
+    return as_stored(value)
