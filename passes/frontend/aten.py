@@ -123,6 +123,34 @@ for _name in ("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d
 # Products
 
 
+@rule("aten.addmm", "aten.baddbmm")
+def addmm(addend: Tensor, left: Tensor, right: Tensor, beta: Any, alpha: Any) -> Replacement:
+    """PyTorch rounds once, at the end. IREE rounds the product too, and lets NaN past `beta=0`."""
+    if left.dtype not in HALVES and beta != 0:
+        return None
+    product = matmul(left, right, F32 if left.dtype in HALVES else left.dtype)
+    product = product if alpha == 1 else product * alpha
+    if beta == 0:
+        return product
+    # Converted apart, a constant bias would be kept in f32.
+    return product + (addend if beta == 1 else addend.widened() * beta)
+
+
+@rule("aten.addmv")
+def addmv(addend: Tensor, matrix: Tensor, vector: Tensor, beta: Any, alpha: Any) -> Replacement:
+    column = addmm(addend.unsqueeze(-1), matrix, vector.unsqueeze(1), beta, alpha)
+    return column.squeeze(1) if isinstance(column, Tensor) else None
+
+
+@rule("aten.linear")
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Replacement:
+    if bias is None or bias.rank > 1 or weight.rank != 2 or x.dtype not in HALVES:
+        return None
+    if x.rank == 1:
+        return addmv(bias, weight, x, 1, 1)
+    return addmm(bias, x, weight.transpose(0, 1), 1, 1)
+
+
 @rule("aten._scaled_mm")
 def scaled_mm(
     left: Tensor,
