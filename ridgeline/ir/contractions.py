@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Literal
 
 from ridgeline.ir.bodies import Apply, Operand, before_casts, casts_before
@@ -58,7 +57,7 @@ def reuse(
 ) -> Literal["window", "matrix", "vector", "none"]:
     """How the results of a reduction share the elements of these inputs.
 
-    In a `matrix` product, two inputs each have a side of their own. In a `vector` product, one has.
+    In a `matrix` product, no input spans all the sides. In a `vector` product, only some do.
     """
     moving = {loop for loop, extent in enumerate(nest.extents) if extent != 1}
     walks = [[index_loops(index) & moving for index in access.indices] for access in accesses]
@@ -66,6 +65,6 @@ def reuse(
         return "window"
     loops = (frozenset[int]().union(*walk) for walk in walks)
     sides = [each - nest.reduction_loops for each in loops if each & nest.reduction_loops]
-    if any(left - right and right - left for left, right in combinations(sides, 2)):
+    if sides and frozenset[int]().union(*sides) not in sides:
         return "matrix"
     return "vector" if len(set(sides)) > 1 else "none"
