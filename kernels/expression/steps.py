@@ -12,13 +12,11 @@ from typing import TypeAlias
 from ridgeline.errors import Declined
 from ridgeline.ir.bodies import Apply, Literal, ScalarArgument, SizeValue, needed_for
 from ridgeline.ir.dispatch import Buffer, Shape, View, loop_symbol
-from ridgeline.ir.dtypes import BF16, F16, F32, F64, I1, I8, I16, I32, I64, INDEX, DType
-from ridgeline.ir.dtypes import dtype as dtype_named
+from ridgeline.ir.dtypes import BF16, F16, F32, F64, FP8, I1, I8, I16, I32, I64, INDEX, DType
 from ridgeline.ir.indexing import linear, linear_parts
 from ridgeline.ir.sizes import Size, size
 
-_FP8 = map(dtype_named, ("f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ"))
-TYPES = frozenset({I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64, *_FP8})
+TYPES = frozenset({I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64, *FP8})
 
 _ARITH = """
     addf subf mulf divf remf negf maximumf minimumf maxnumf minnumf cmpf

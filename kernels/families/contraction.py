@@ -5,7 +5,7 @@ Gemms and attention are both made of these.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline.errors import Declined
@@ -20,7 +20,7 @@ from ridgeline.ir.dispatch import (
     collapsed_shape,
     row_major_strides,
 )
-from ridgeline.ir.dtypes import I32, DType
+from ridgeline.ir.dtypes import F16, I32, DType
 from ridgeline.ir.sizes import Size, magnitude, product, size
 from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, check_permutation, indices_in
 from ridgeline.kernels.expression.steps import (
@@ -92,14 +92,22 @@ class Factor:
             return [self, *Factor(self.expression, step.operands[0]).narrowings()]
         return [self]
 
+    def widened(self, dtype: DType) -> Factor:
+        steps = (*self.expression.steps, bodies.Apply(dtype, "arith.extf", (self.step,)))
+        return Factor(replace(self.expression, steps=steps), len(steps) - 1)
+
     def in_memory_order(self, loops: Sequence[int]) -> list[int]:
         strides = self.expression.layouts[0].strides if self.expression.layouts else None
         return sorted(loops, key=lambda loop: -magnitude(strides[loop]) if strides else 0)
 
 
-def common_type(factors: Sequence[Factor]) -> tuple[Factor, Factor]:
+def common_type(
+    factors: Sequence[Factor], missing_fp8: Collection[DType] = ()
+) -> tuple[Factor, Factor]:
+    """The narrowest. A format that the chip lacks becomes f16, which holds each of its values."""
     pairs = ((a, b) for a in factors[0].narrowings() for b in factors[1].narrowings())
-    return min((p for p in pairs if p[0].dtype == p[1].dtype), key=lambda p: p[0].dtype.bits)
+    a, b = min((p for p in pairs if p[0].dtype == p[1].dtype), key=lambda p: p[0].dtype.bits)
+    return (a.widened(F16), b.widened(F16)) if a.dtype in missing_fp8 else (a, b)
 
 
 def epilogue(dispatch: Dispatch, nest: LoopNest, *, adds_start: bool = True) -> Expression:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8, DType
+from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, FP8, I8, DType
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,17 @@ MATRIX_CORES = {
     "gfx942": (_mfma(F16, 16), _mfma(BF16, 16), _mfma(I8, 32)),
     "gfx950": (_mfma(F16, 32), _mfma(BF16, 32), _mfma(I8, 64)),
 }
+
+# The formats of 8-bit floats that a chip has instructions for. CDNA 3 has two of its own.
+_OCP = frozenset({F8E4M3, F8E5M2})
+_FP8_FORMATS = {
+    **dict.fromkeys(("sm_89", "sm_90a", "sm_100", "sm_120", "gfx950"), _OCP),
+    "gfx942": FP8 - _OCP,
+}
+
+
+def missing_fp8(arch: str) -> frozenset[DType]:
+    return FP8.difference(_FP8_FORMATS.get(arch, ()))
 
 
 def chained_instruction(arch: str, dtype: DType) -> Instruction | None:

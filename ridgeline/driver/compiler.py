@@ -1,8 +1,6 @@
 """One compilation: IREE up to `flow`, our passes, and IREE from there on."""
 
 import os
-import re
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,6 +12,7 @@ from iree.compiler import ir
 
 from ridgeline.driver import imported
 from ridgeline.driver.devices import names_a_gpu, with_target
+from ridgeline.driver.fallback import Denials, blame_a_type, suspects
 from ridgeline.driver.flags import Flags
 from ridgeline.driver.frontend import blame_an_op, prepare_for_import
 from ridgeline.driver.iree_tools import IreeError, run_tool
@@ -21,7 +20,7 @@ from ridgeline.driver.modules import convert_to_bytecode, reading, rewriting, ru
 from ridgeline.driver.progress import announcing
 from ridgeline.driver.request import Phase, Request
 from ridgeline.driver.sources import Source
-from ridgeline.errors import CompileError, KernelError, KernelFallbackWarning
+from ridgeline.errors import CompileError, KernelError
 from ridgeline.formats.report import IREE_KERNEL, CostReport
 from ridgeline.passes.analysis.signatures import misread_types
 from ridgeline.passes.analysis.target import read_target
@@ -149,21 +148,21 @@ class _Compilation:
     def finish(self, flow: Path) -> CostReport:
         """Runs the passes and the second half, leaving to IREE each kernel of ours that fails."""
         processed = self.folder / "processed.mlirbc"
-        causes: dict[str, CompileError] = {}
+        denials = Denials()
         while True:
             try:
-                report = self._run_passes(flow, processed, denied=frozenset(causes))
+                report = self._run_passes(flow, processed, denied=frozenset(denials.causes))
             except KernelError as error:
-                _deny({error.kernel_name}, error, causes)
+                denials.add({error.kernel_name}, error)
                 continue
             try:
                 self._lower_from_flow(processed, report)
                 break
             except IreeError as error:
-                _deny(_suspects(report, error.log), error, causes)
-        for name, cause in causes.items():
-            message = f"left {name} to IREE, because our kernel failed to compile: {cause}"
-            warnings.warn(message, KernelFallbackWarning, stacklevel=2)
+                with reading(processed) as module:
+                    cause = blame_a_type(module, report, _target(module, self.request)) or error
+                denials.add(suspects(report, error.log), cause)
+        denials.warn()
         return report
 
     def _run_passes(self, flow: Path, processed: Path, denied: frozenset[str]) -> CostReport:
@@ -220,19 +219,3 @@ def _irees_part(report: CostReport) -> str:
     names = list(dict.fromkeys(e.name for e in sorted(left, key=lambda e: -e.contraction_flops)))
     others = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return f", where IREE generates the code of {', '.join(names[:3])}{others}" if names else ""
-
-
-def _deny(names: set[str], error: CompileError, causes: dict[str, CompileError]) -> None:
-    """With nothing new to deny, another try would end the same way."""
-    if not (new_names := names - causes.keys()):
-        raise error
-    causes.update(dict.fromkeys(sorted(new_names), error))
-
-
-def _suspects(report: CostReport, log: str) -> set[str]:
-    """Our kernels that IREE's log names or, where it names no dispatch at all, their families."""
-    words = set(re.findall(r"[\w$]+", log))
-    named = [entry for entry in report.dispatches if words.intersection(entry.launches)]
-    if named:
-        return {entry.name for entry in named if entry.kernel != IREE_KERNEL}
-    return {entry.kernel for entry in report.dispatches} - {IREE_KERNEL}

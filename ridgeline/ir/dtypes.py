@@ -46,4 +46,5 @@ def dtype(name: str) -> DType:
 I1, I8, I16, I32, I64 = map(dtype, ("i1", "i8", "i16", "i32", "i64"))
 F16, BF16, F32, F64 = map(dtype, ("f16", "bf16", "f32", "f64"))
 F8E4M3, F8E5M2 = map(dtype, ("f8E4M3FN", "f8E5M2"))
+FP8 = frozenset({F8E4M3, F8E5M2, *map(dtype, ("f8E4M3FNUZ", "f8E5M2FNUZ"))})
 INDEX = dtype("index")

@@ -10,6 +10,7 @@ from ridgeline.passes import lower_kernels
 from ridgeline.passes.analysis.handles import children, descendants, symbol_name
 from ridgeline.tools.ridge_compile import main
 from support.commands import DOUBLE
+from support.contractions import Contraction
 
 SQUARE = DOUBLE.replace("addf", "mulf")
 TWO_KERNELS = DOUBLE.replace("@main", "@good") + SQUARE.replace("@main", "@bad")
@@ -95,3 +96,26 @@ def test_a_failure_without_our_kernels_is_irees_error_and_no_warning(monkeypatch
     crash_second_half(monkeypatch, times=100)
     with pytest.raises(ridgeline.CompileError, match="iree-compile crashed"):
         ridgeline.compile(TWO_KERNELS, target="h100")
+
+
+def test_the_first_failure_is_the_one_reported(monkeypatch):
+    run_tool, failures = compiler.run_tool, iter(["the cause", "an effect of the fallback"])
+
+    def run_or_fail(tool, arguments, task, **options):
+        if "from flow" in task:
+            raise IreeError(next(failures))
+        run_tool(tool, arguments, task, **options)
+
+    monkeypatch.setattr(compiler, "run_tool", run_or_fail)
+    with pytest.raises(ridgeline.CompileError, match="the cause"):
+        ridgeline.compile(DOUBLE, target="h100")
+
+
+@pytest.mark.parametrize(
+    ("target", "flags", "reason"),
+    [("gfx1100", [], "no gemm kernel"), ("h100", ["--ridge-kernels=off"], "kernels are off")],
+)
+def test_a_type_that_iree_lacks_is_named(target, flags, reason):
+    gemm = Contraction("mk,nk->mn", dict.fromkeys("mnk", 32), "f8E4M3FN").source("main")
+    with pytest.raises(ridgeline.CompileError, match=f"f8E4M3FN on .*main_dispatch_0.*{reason}"):
+        ridgeline.compile(gemm, target=target, flags=flags)

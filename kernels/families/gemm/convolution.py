@@ -19,6 +19,7 @@ from ridgeline.kernels.families.contraction import Factor
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.families.sliding import Image, Phase, Slide
+from ridgeline.kernels.hardware.matrix_cores import missing_fp8
 from ridgeline.kernels.tile.matrices import Matrix, Window
 
 # What `cp.async` can copy at least, and what it copies best.
@@ -37,7 +38,7 @@ class Convolution:
 
     @staticmethod
     def of(
-        dispatch: Dispatch, nest: LoopNest, image: Image, steps: Sequence[int]
+        dispatch: Dispatch, nest: LoopNest, image: Image, steps: Sequence[int], arch: str
     ) -> Convolution | None:
         """None if the weights change as the windows slide, or if no filters share an image."""
         reads_image = [image.position in _operands(nest, step) for step in steps]
@@ -45,7 +46,7 @@ class Convolution:
             return None
         of_image, of_weights = steps if reads_image[0] else steps[::-1]
         factors = _pixels(dispatch, nest, image, of_image), Factor.of(dispatch, nest, of_weights)
-        pixels, weights = contraction.common_type(factors)
+        pixels, weights = contraction.common_type(factors, missing_fp8(arch))
         epilogue = contraction.epilogue(dispatch, nest)
         found = Convolution(nest.extents, image.slides, pixels, weights, epilogue)
         is_shared = all(image.slides[axis].is_plain for axis in found._groups)

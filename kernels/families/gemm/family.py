@@ -66,7 +66,7 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         return times_us
 
     def match(self, dispatch: Dispatch, request: Request) -> GemmProblem | None:
-        problems = recognize(dispatch)
+        problems = recognize(dispatch, request.target.arch)
         return problems[0] if len(problems) == 1 and self.accepts(problems[0], request) else None
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:

@@ -12,12 +12,13 @@ from ridgeline.kernels.families.contraction import Factor
 from ridgeline.kernels.families.gemm.convolution import Convolution
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.families.sliding import find_image, only_reduction, read_image
+from ridgeline.kernels.hardware.matrix_cores import missing_fp8
 
 _FEW_ROWS = 64
 
 
 @lru_cache(maxsize=8)
-def recognize(dispatch: Dispatch) -> list[GemmProblem]:
+def recognize(dispatch: Dispatch, arch: str) -> list[GemmProblem]:
     """One gemm, or one for each phase of a transposed convolution, or none for other work.
 
     Raises `Declined` for a contraction that is out of reach.
@@ -26,17 +27,20 @@ def recognize(dispatch: Dispatch) -> list[GemmProblem]:
     if nest is None or (steps := factor_steps(nest)) is None:
         return []
     if image := find_image(dispatch, nest):
-        convolution = Convolution.of(dispatch, nest, image, steps)
+        convolution = Convolution.of(dispatch, nest, image, steps, arch)
         problems = [phase.as_gemm() for phase in convolution.phases()] if convolution else []
     else:
-        problems = _of_matrices(dispatch, nest, steps)
+        problems = _of_matrices(dispatch, nest, steps, arch)
     for problem in problems:
         _check(problem, nest.results[0].dtype)
     return problems
 
 
-def _of_matrices(dispatch: Dispatch, nest: LoopNest, steps: tuple[int, ...]) -> list[GemmProblem]:
-    a, b = contraction.common_type([Factor.of(dispatch, nest, step) for step in steps])
+def _of_matrices(
+    dispatch: Dispatch, nest: LoopNest, steps: tuple[int, ...], arch: str
+) -> list[GemmProblem]:
+    factors = [Factor.of(dispatch, nest, step) for step in steps]
+    a, b = contraction.common_type(factors, missing_fp8(arch))
     loops = [loop for loop, extent in enumerate(nest.extents) if extent != 1]
     parallel = [loop for loop in loops if loop not in nest.reduction_loops]
     if not any(a.varies(loop) != b.varies(loop) for loop in parallel) and parallel:
@@ -46,20 +50,19 @@ def _of_matrices(dispatch: Dispatch, nest: LoopNest, steps: tuple[int, ...]) -> 
         return []
     epilogue = contraction.epilogue(dispatch, nest)
     problem = GemmProblem.of(nest.extents, a, b, epilogue, parallel, reduced)
-    return [_with_gathered_rows(dispatch, nest, steps, problem) or problem]
+    return [_with_gathered_rows(dispatch, nest, steps, arch, problem) or problem]
 
 
 def _with_gathered_rows(
-    dispatch: Dispatch, nest: LoopNest, steps: tuple[int, ...], problem: GemmProblem
+    dispatch: Dispatch, nest: LoopNest, steps: tuple[int, ...], arch: str, problem: GemmProblem
 ) -> GemmProblem | None:
     """A 1x1 convolution with a stride is a batch of short matrices, but as windows it is one."""
     if problem.m.high >= _FEW_ROWS or problem.preparation or set(problem.b.batch_strides) != {0}:
         return None
     for position in range(len(nest.inputs)):
         with suppress(Declined):
-            convolution = Convolution.of(
-                dispatch, nest, read_image(dispatch, nest, position), steps
-            )
+            image = read_image(dispatch, nest, position)
+            convolution = Convolution.of(dispatch, nest, image, steps, arch)
             found = convolution and convolution.as_gemm()
             if found and found.a.window and found.n == problem.n and not found.preparation:
                 return found

@@ -20,7 +20,7 @@ class PhasedGemm(InParts):
         self._families = families
 
     def match(self, dispatch: Dispatch, request: Request) -> list[Part] | None:
-        phases = recognize(dispatch)
+        phases = recognize(dispatch, request.target.arch)
         if len(phases) < 2:
             return None
         written = set(phases[0].epilogue.written_buffers)
