@@ -128,7 +128,7 @@ def addmm(addend: Tensor, left: Tensor, right: Tensor, beta: Any, alpha: Any) ->
     """PyTorch rounds once, at the end. IREE rounds the product too, and lets NaN past `beta=0`."""
     if left.dtype not in HALVES and beta != 0:
         return None
-    product = matmul(left, right, F32 if left.dtype in HALVES else left.dtype)
+    product = _accumulated(left, right)
     product = product if alpha == 1 else product * alpha
     if beta == 0:
         return product
@@ -144,11 +144,19 @@ def addmv(addend: Tensor, matrix: Tensor, vector: Tensor, beta: Any, alpha: Any)
 
 @rule("aten.linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Replacement:
-    if bias is None or bias.rank > 1 or weight.rank != 2 or x.dtype not in HALVES:
+    """Given a batch of one, IREE would keep a transposed copy of the weights for each function."""
+    if weight.rank != 2 or (bias and bias.rank > 1):
         return None
-    if x.rank == 1:
-        return addmv(bias, weight, x, 1, 1)
-    return addmm(bias, x, weight.transpose(0, 1), 1, 1)
+    rows = x.with_rank(2)
+    while rows.rank > 2 and rows.shape[0] == 1:
+        rows = rows.squeeze(0)
+    product = _accumulated(rows, weight.transpose(0, 1))
+    result = product + bias if bias else product
+    return result.squeeze(0) if x.rank == 1 else result.with_rank(x.rank)
+
+
+def _accumulated(left: Tensor, right: Tensor) -> Tensor:
+    return matmul(left, right, F32 if left.dtype in HALVES else left.dtype)
 
 
 @rule("aten._scaled_mm")
