@@ -37,6 +37,7 @@ from ridgeline.passes.lowering.launches import (
 )
 from ridgeline.passes.lowering.placement import (
     Misalignments,
+    await_overwrites_without_copies,
     overwrite_arguments_last,
     placed_over_operands,
     put_off_placing,
@@ -85,6 +86,7 @@ def run(module: ir.Operation, options: Options) -> None:
                 expand_call(op, declaration)
         for function in (op for op in children(module) if op.name == "util.func"):
             overwrite_arguments_last(function)
+            await_overwrites_without_copies(function)
         for (name, _), export in exports.items():
             if name in still_called:
                 fix_attention(export, options.target)

@@ -38,6 +38,12 @@ def origin(value: ir.Value) -> ir.Value:
     return value
 
 
+def before_reshapes(value: ir.Value) -> ir.Value:
+    while (op := definer(value)) is not None and op.name == "flow.tensor.reshape":
+        value = op.operands[0]
+    return value
+
+
 @dataclass(frozen=True)
 class Overwrite:
     """`alias` stores new contents in an argument.
@@ -94,12 +100,14 @@ def memory_of(value: ir.Value) -> set[ir.Value]:
 
 
 def is_overwritten_before(value: ir.Value, reader: ir.Operation) -> bool:
-    """Whether IREE may place over `value` a result that is computed before `reader`."""
+    """Whether IREE may place over `value` another result, which is computed before `reader`."""
     memories = list(memory_of(value))
     for memory in memories:
         for user in (use.owner.operation for use in memory.uses):
             if user.name == _ALIAS and _storage(user) == memory:
                 part = user.operands[0]
+                if before_reshapes(part) == before_reshapes(value):
+                    continue
             elif user.name == _UPDATE and user.operands[0] == memory:
                 (part,) = operand_groups(user)[3]
                 memories.append(user.result)

@@ -53,11 +53,11 @@ def is_call(op: ir.Operation) -> bool:
 
 
 def dynamic_dims(tensor: ir.Value) -> list[ir.Value]:
-    """The sizes of a call's result, of an imported tensor, or of a view that `flow` made."""
+    """The sizes of a call's result, of a caller's tensor, or of a view that `flow` made."""
     if tensor.type.has_static_shape:
         return []
     op = tensor.owner.operation
-    if op.name == "hal.tensor.import":
+    if op.name in ("hal.tensor.import", "hal.tensor.alias"):
         return operand_groups(op)[1]
     # The ops of `flow` end with the sizes of all their results.
     later = list(op.results)[ir.OpResult(tensor).result_number :]

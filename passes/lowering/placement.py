@@ -85,6 +85,25 @@ def overwrite_arguments_last(function: ir.Operation) -> None:
                     alias.operands[0] = _hold(alias.operands[0], dims, after=op.results[0])
 
 
+def await_overwrites_without_copies(function: ir.Operation) -> None:
+    """IREE copies the whole of an overwritten argument that a barrier joins, even to no use.
+
+    So the barrier joins a byte that is held until the overwrite is done.
+    """
+    for barrier in (op for op in children(function) if op.name == "hal.tensor.barrier"):
+        joined = list(barrier.operands)[:-1]
+        unused = [
+            at
+            for at, (tensor, result) in enumerate(zip(joined, barrier.results, strict=True))
+            if (op := definer(tensor)) and op.name == "hal.tensor.alias" and not any(result.uses)
+        ]
+        with ir.InsertionPoint(barrier), barrier.location:
+            for at in unused:
+                byte = flow.TensorAllocaOp(ir.Type.parse("tensor<1xi8>"), []).result
+                barrier.operands[at] = _hold(byte, [], after=joined[at])
+                barrier.results[at].set_type(byte.type)
+
+
 def _ancestors(value: ir.Value) -> set[ir.Operation]:
     found, pending = set[ir.Operation](), [value]
     while pending:

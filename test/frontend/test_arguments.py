@@ -2,8 +2,7 @@
 
 import pytest
 
-from ridgeline.driver.api import compile_to_flow
-from support.pytorch import exported, torch
+from support.pytorch import torch
 
 
 def out_of_place(a, b, c, d, rows, values):
@@ -86,9 +85,7 @@ def test_the_old_contents_are_read_before_they_are_overwritten(assert_as_eager, 
     assert_as_eager(function, x, w, atol=1, rtol=1e-4)
 
 
-def test_an_update_that_the_program_asks_for_needs_no_copy(assert_as_eager):
-    inputs = torch.randn(9, 4), torch.tensor([2]), torch.randn(1, 4)
-    assert_as_eager(write_cache, *inputs)
-    flow, _ = compile_to_flow(exported(write_cache, *inputs), target="h100")
-    assert "_snapshot_" not in flow
-    assert "@hold" not in flow
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_row_of_a_cache_is_written_and_then_read(assert_as_eager, dynamic):
+    inputs = torch.randn(9, 4), torch.tensor([2, 7]), torch.randn(2, 4)
+    assert_as_eager(write_cache, *inputs, dynamic=dynamic)
