@@ -41,6 +41,7 @@ from ridgeline.passes.lowering.placement import (
     overwrite_arguments_last,
     placed_over_operands,
     put_off_placing,
+    respell_overwritten_sizes,
     separate_self_copies,
 )
 from ridgeline.passes.options import Options
@@ -86,6 +87,7 @@ def run(module: ir.Operation, options: Options) -> None:
                 expand_call(op, declaration)
         for function in (op for op in children(module) if op.name == "util.func"):
             overwrite_arguments_last(function)
+            respell_overwritten_sizes(function)
             await_overwrites_without_copies(function)
         for (name, _), export in exports.items():
             if name in still_called:

@@ -24,6 +24,7 @@ from ridgeline.passes.analysis.aliasing import (
     is_placed_before_a_read,
     memory_of,
     origin,
+    updated_operands,
 )
 from ridgeline.passes.analysis.calls import dynamic_dims
 from ridgeline.passes.analysis.handles import (
@@ -83,6 +84,19 @@ def overwrite_arguments_last(function: ir.Operation) -> None:
             for op in (op for op in children(function) if op in overwrite.other_readers):
                 if op not in ancestors and op.results and op.is_before_in_block(alias):
                     alias.operands[0] = _hold(alias.operands[0], dims, after=op.results[0])
+
+
+def respell_overwritten_sizes(function: ir.Operation) -> None:
+    """Gives an overwrite the very values that size the tensor which was updated in place.
+
+    With values that are only equal, IREE copies it onto itself, which the runtime refuses.
+    """
+    for old, overwrite in borrowed_arguments(function):
+        if overwrite and old in (versions := history(overwrite.alias.operands[0])):
+            sized = next(v for v in versions if not updated_operands(v.owner.operation))
+            if sized.type == versions[0].type:
+                for position, dim in enumerate(dynamic_dims(sized), start=1):
+                    overwrite.alias.operands[position] = dim
 
 
 def await_overwrites_without_copies(function: ir.Operation) -> None:

@@ -58,9 +58,10 @@ def test_two_scatters_into_one_fill_do_not_see_each_other(assert_as_eager):
     assert_as_eager(scatters, torch.randint(5, (9,)), *torch.randn(2, 9, 4), dynamic=True)
 
 
-def write_cache(cache, at, row):
-    cache[at] = row
-    return cache.sum(0)
+def write_caches(scattered, sliced, at, rows, others):
+    scattered[at] = rows
+    sliced[2:4] = others
+    return scattered.sum(0), sliced.sum(0)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -86,6 +87,6 @@ def test_the_old_contents_are_read_before_they_are_overwritten(assert_as_eager, 
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_row_of_a_cache_is_written_and_then_read(assert_as_eager, dynamic):
-    inputs = torch.randn(9, 4), torch.tensor([2, 7]), torch.randn(2, 4)
-    assert_as_eager(write_cache, *inputs, dynamic=dynamic)
+def test_rows_of_a_cache_are_written_and_then_read(assert_as_eager, dynamic):
+    inputs = *torch.randn(2, 9, 4), torch.tensor([2, 7]), *torch.randn(2, 2, 4)
+    assert_as_eager(write_caches, *inputs, dynamic=dynamic)
