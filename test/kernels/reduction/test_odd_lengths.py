@@ -85,6 +85,7 @@ def test_odd_columns_are_bundled(problem, target, variants):
     assert schedule.bundled
 
 
+@pytest.mark.sweep
 def test_a_batch_is_bundled_only_if_its_matrices_are_aligned(target, variants):
     shapes = {(1, 26001, 17): True, (2, 9008, 33): True, (2, 9001, 32): True, (2, 9001, 33): False}
     resizings = [dict(zip("bmn", shape, strict=True)) for shape in shapes]
