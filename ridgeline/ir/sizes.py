@@ -91,7 +91,16 @@ class Size:
         return self.terms == other.terms if isinstance(other, Size) else self.static == other
 
     def __hash__(self) -> int:
+        return self._hash
+
+    # Formulas share their parts, so walking one afresh takes time exponential in its depth.
+    @cached_property
+    def _hash(self) -> int:
         return hash(self.terms if self.static is None else self.static)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Leaves the cached hash behind: names hash differently in each process.
+        return Size, (self.terms,)
 
     def __bool__(self) -> bool:
         raise TypeError(f"the size {self} has no truth value; compare it or read its bounds")
@@ -222,6 +231,10 @@ class Size:
         return total(product(map(replace, monomial)) * c for monomial, c in self.terms)
 
     def __repr__(self) -> str:
+        return self._spelling
+
+    @cached_property
+    def _spelling(self) -> str:
         def spell(monomial: Monomial, coefficient: int) -> str:
             scale = [] if coefficient == 1 and monomial else [coefficient]
             return "*".join(map(str, [*scale, *monomial]))

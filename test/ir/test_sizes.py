@@ -1,6 +1,10 @@
 """Formulas are checked against plain integers, since kernels trust what they claim to know."""
 
 import operator
+import os
+import pickle
+import subprocess
+import sys
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -54,3 +58,14 @@ def test_equal_sizes_are_recognised():
     assert a * 12 // 12 == a == sizes.maximum(a * b // b, a)
     assert (a + 1) * b - b == b * a
     assert b.round_up(4) == b != b.round_up(8)
+
+
+def test_a_size_from_another_process_is_the_same_key():
+    script = """
+import pickle, sys
+from ridgeline.ir.sizes import Symbol, size
+pickle.dump({size(Symbol("n")) // 3: "found"}, sys.stdout.buffer)
+"""
+    environment = os.environ | {"PYTHONHASHSEED": "random"}
+    sent = subprocess.check_output([sys.executable, "-c", script], env=environment)
+    assert pickle.loads(sent)[size(Symbol("n")) // 3] == "found"
