@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 
@@ -8,6 +9,11 @@ from ridgeline.runtime.devices import host_target
 
 # `python -m pytest` adds the checkout, whose kernels/ transformers mistakes for another package.
 sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).parents[1]]
+
+
+def pytest_collection_finish():
+    # Or each full collection would walk all that PyTorch and transformers have imported.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

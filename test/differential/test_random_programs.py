@@ -20,11 +20,15 @@ COUNT = int(os.environ.get("RIDGELINE_PROGRAM_COUNT", "48"))
 PER_MODULE = 8
 SETTINGS = cycle(product(("h100", "a100", "gfx942"), ("default", "O3")))
 STARTS = range(FIRST, FIRST + COUNT, PER_MODULE)
+# A run that asks for a count gets all of it.
+QUICK = STARTS if "RIDGELINE_PROGRAM_COUNT" in os.environ else STARTS[:3]
+CASES = [
+    pytest.param(start, *next(SETTINGS), marks=() if start in QUICK else pytest.mark.sweep)
+    for start in STARTS
+]
 
 
-@pytest.mark.parametrize(
-    ("start", "target", "level"), [(start, *next(SETTINGS)) for start in STARTS]
-)
+@pytest.mark.parametrize(("start", "target", "level"), CASES)
 def test_random_programs_agree_with_numpy(start, target, level):
     numbers = range(start, start + PER_MODULE)
     programs = {number: RandomProgram(f"program{number}", number) for number in numbers}

@@ -8,7 +8,9 @@ from support import pytorch
 from support.pytorch import torch
 
 F, aten = torch.nn.functional, torch.ops.aten
-static_and_dynamic = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+static_and_dynamic = pytest.mark.parametrize(
+    "dynamic", [pytest.param(False, marks=pytest.mark.sweep), True], ids=["static", "dynamic"]
+)
 
 
 def flags(*shape):
@@ -166,7 +168,7 @@ def test_long_f16_sums_and_norms_are_computed_in_f32(assert_as_eager):
     )
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@static_and_dynamic
 def test_adaptive_windows_may_be_uneven_or_overlap(assert_as_eager, dynamic):
     def pooled(x):
         return F.adaptive_avg_pool2d(x, (3, 5)), F.adaptive_avg_pool1d(x[0], 9)

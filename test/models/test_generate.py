@@ -24,6 +24,7 @@ def assert_greedy_tokens(model, prompts, length):
         assert actual == expected[expected != end].tolist()
 
 
+@pytest.mark.sweep
 def test_a_tiny_model_gives_eagers_tokens():
     model = tiny_llama()
     assert_greedy_tokens(model, [torch.randint(3, 211, (1, n)) for n in (11, 2)], length=24)

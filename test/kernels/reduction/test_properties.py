@@ -197,7 +197,7 @@ def test_operators_at_random_sizes(target, is_random, monkeypatch, seed=0):
         check(program, number, problem)
 
 
-@pytest.mark.parametrize("target", ["h100", "gfx942"])
+@pytest.mark.parametrize("target", [pytest.param("h100", marks=pytest.mark.sweep), "gfx942"])
 def test_one_program_serves_every_row_length(target, monkeypatch):
     monkeypatch.setattr(family, "_STAGED_POINTS_PER_THREAD", 0)
     problem = LayerNorm(precision="f16", dynamic="mn")
