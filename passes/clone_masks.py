@@ -11,9 +11,10 @@ from ridgeline.ir.attention import has_attention_op
 from ridgeline.ir.dispatch import Dispatch, Load
 from ridgeline.kernels.families.attention import matching
 from ridgeline.passes.analysis import Site, read_sites
+from ridgeline.passes.analysis.aliasing import RESHAPE
 from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.fusion.attention import find_cores
-from ridgeline.passes.fusion.groups import RESHAPE, Group
+from ridgeline.passes.fusion.groups import Group
 from ridgeline.passes.options import Options
 
 NAME = "ridge-clone-masks"

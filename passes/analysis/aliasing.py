@@ -12,6 +12,7 @@ from iree.compiler import ir
 from ridgeline.passes.analysis.calls import is_call, read_call
 from ridgeline.passes.analysis.handles import children, definer, is_tensor, operand_groups
 
+RESHAPE = "flow.tensor.reshape"
 SAME_MEMORY = frozenset(
     f"flow.tensor.{name}"
     for name in ("barrier", "bitcast", "clone", "reshape", "slice", "tie_shape", "transfer")
@@ -39,7 +40,7 @@ def origin(value: ir.Value) -> ir.Value:
 
 
 def before_reshapes(value: ir.Value) -> ir.Value:
-    while (op := definer(value)) is not None and op.name == "flow.tensor.reshape":
+    while (op := definer(value)) is not None and op.name == RESHAPE:
         value = op.operands[0]
     return value
 

@@ -11,9 +11,7 @@ from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.merging import argument_count, merge
 from ridgeline.ir.sizes import Symbol
 from ridgeline.passes.analysis import Site
-from ridgeline.passes.analysis.aliasing import is_overwritten_before, overlapped
-
-RESHAPE = "flow.tensor.reshape"
+from ridgeline.passes.analysis.aliasing import RESHAPE, is_overwritten_before, overlapped
 
 
 @dataclass(frozen=True)

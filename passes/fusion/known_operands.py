@@ -31,9 +31,10 @@ from ridgeline.ir.dispatch import (
 )
 from ridgeline.ir.dtypes import I1, I32, I64, INDEX, DType
 from ridgeline.ir.sizes import Size
+from ridgeline.passes.analysis.aliasing import before_reshapes
 from ridgeline.passes.analysis.handles import attribute_of, definer
 from ridgeline.passes.analysis.scalar_bodies import constant_bytes, splat_literal
-from ridgeline.passes.fusion.groups import RESHAPE, Group
+from ridgeline.passes.fusion.groups import Group
 
 _MOST_ELEMENTS = 2**24
 
@@ -94,8 +95,7 @@ class Constants:
 
 def _constant_behind(value: ir.Value) -> ir.Attribute | None:
     """The initial value of a global that nothing, not even an initializer, stores to."""
-    while (op := definer(value)) is not None and op.name == RESHAPE:
-        value = op.operands[0]
+    op = definer(before_reshapes(value))
     if op is None or op.name != "util.global.load":
         return None
     module = op

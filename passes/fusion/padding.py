@@ -8,8 +8,9 @@ from iree.compiler import ir
 from ridgeline.ir.bodies import Literal
 from ridgeline.ir.padding import move_padding
 from ridgeline.passes.analysis import Site
+from ridgeline.passes.analysis.aliasing import RESHAPE
 from ridgeline.passes.analysis.handles import definer, scalar_type
-from ridgeline.passes.fusion.groups import RESHAPE, Group
+from ridgeline.passes.fusion.groups import Group
 
 
 def gather_padding(sites: Sequence[Site], is_wanted: Callable[[Group], bool]) -> Iterator[Group]:
