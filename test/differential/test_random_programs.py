@@ -20,11 +20,12 @@ COUNT = int(os.environ.get("RIDGELINE_PROGRAM_COUNT", "48"))
 PER_MODULE = 8
 SETTINGS = cycle(product(("h100", "a100", "gfx942"), ("default", "O3")))
 STARTS = range(FIRST, FIRST + COUNT, PER_MODULE)
-# A run that asks for a count gets all of it.
-QUICK = STARTS if "RIDGELINE_PROGRAM_COUNT" in os.environ else STARTS[:3]
+# One setting for each target is quick. A run that asks for a count gets all of it.
+QUICK = {("h100", "O3"), ("a100", "default"), ("gfx942", "default")}
+SWEEP = () if "RIDGELINE_PROGRAM_COUNT" in os.environ else pytest.mark.sweep
 CASES = [
-    pytest.param(start, *next(SETTINGS), marks=() if start in QUICK else pytest.mark.sweep)
-    for start in STARTS
+    pytest.param(start, *setting, marks=() if setting in QUICK else SWEEP)
+    for start, setting in zip(STARTS, SETTINGS, strict=False)
 ]
 
 
