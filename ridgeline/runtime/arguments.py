@@ -192,6 +192,26 @@ def read_torch(tensors: Sequence[Any]) -> TorchReading | None:
     return (tuple(types), addresses) if is_ready else None
 
 
+class TorchReader:
+    """`read_torch` for one function. Dynamo's guards quickly recognise tensors like the last."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Callable[..., bool], Any, tuple[Any, ...]] = lambda *_: False, None, ()
+
+    def read(self, tensors: Sequence[Any]) -> TorchReading | None:
+        are_alike, address, types = self._last
+        if are_alike(*tensors):
+            addresses = list(map(address, tensors))
+            return None if math.gcd(*addresses) % ALIGNMENT_BYTES else (types, addresses)
+        if reading := read_torch(tensors):
+            torch = sys.modules["torch"]
+            guards = torch._C._dynamo.guards.TensorGuards(
+                *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+            )
+            self._last = guards.check, torch.Tensor.data_ptr, reading[0]
+        return reading
+
+
 def readied(device: Device, tensor: Any, *, wait: bool) -> Any:
     """A PyTorch tensor, or a dense copy. With `wait`, any stream may have been writing it."""
     torch = sys.modules["torch"]

@@ -38,6 +38,18 @@ def test_sizes_that_come_again_get_a_graph_in_which_only_moved_addresses_are_pat
     assert all(y.numpy() == steps(x.numpy()) for x, y in zip(inputs, held, strict=True))
 
 
+def test_a_small_argument_with_many_readers_is_patched_once(stand_in, vmfb):
+    module = ridgeline.load(vmfb)
+    inputs, held = [module.to_device(rows()) for _ in range(3)], []
+    for x in inputs:
+        stand_in.take_history()
+        held.append(module.fifth_power(x))
+    patches = {name: n for name, n in stand_in.take_history().calls.items() if "SetParams" in name}
+    assert sum(patches.values()) == 2  # The argument's copy, and the result's writer.
+    for x, y in zip(inputs, held, strict=True):
+        assert y.numpy() == pytest.approx(x.numpy() ** 5, rel=1e-5)
+
+
 def test_new_sizes_without_end_leave_memory_bounded(stand_in, vmfb, monkeypatch):
     monkeypatch.setattr(calls, "_MOST_REPLAYS", 4)
     gc.collect()

@@ -44,6 +44,7 @@ class Replays:
         [
             ("add", lambda n: [rows(n)] * 2),
             ("steps", lambda n: [rows(n)]),
+            ("fifth_power", lambda n: [rows()]),
             ("several", lambda n: [rows()]),
             ("double_in_place", lambda n: [rows()]),
             ("padded", lambda n: [np.arange(1 + 100 * n).astype(np.int8)]),

@@ -12,6 +12,7 @@ from ridgeline.formats.report import Signature
 from ridgeline.ir.dtypes import I8
 from ridgeline.runtime.arguments import (
     Sizes,
+    TorchReader,
     TorchReading,
     as_device_tensor,
     is_tensor,
@@ -47,6 +48,7 @@ class Replayer:
         self._scalars = [at for at, takes in enumerate(self._takes_tensor) if not takes]
         prepare = partial(prepare_replay, residents, signature, check_sizes)
         self._replay_for = lru_cache(_MOST_REPLAYS)(prepare)
+        self._read_torch = TorchReader().read
         self._epoch = -1
 
     def call(self, arguments: Sequence[Any], blocking: bool, reading: TorchReading | None) -> Any:
@@ -57,7 +59,7 @@ class Replayer:
             self._catch_up()
         tensors, scalars = self._split(arguments) if self._scalars else (arguments, ())
         with self._gpu:
-            if reading := reading or read_torch(tensors):
+            if reading := reading or self._read_torch(tensors):
                 results = self._run(torch_memory(self._device), tensors, reading, scalars, blocking)
             else:
                 results = self._convert_and_run(tensors, scalars, blocking)

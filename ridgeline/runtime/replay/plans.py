@@ -1,14 +1,18 @@
 """A trace as GPU commands, whose addresses are patched for each call."""
 
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 from ridgeline.runtime.gpus.gpu import Command, Copy, Fill, Gpu, Graph, Kernel, Launch
-from ridgeline.runtime.replay.tracing import Allocation, Step
+from ridgeline.runtime.replay.tracing import Allocation, Span, Step
 
 _SCRATCH_ALIGNMENT = 256
 # A graph takes about as long to patch and launch as one kernel takes to launch.
 _FEWEST_GRAPH_COMMANDS = 2
+# Patching one launch takes the host longer than the GPU takes to copy so much.
+_STAGED_BYTES_PER_READER = 2**19
+_FEWEST_READERS_TO_STAGE = 4
 _POISON = 0xCD
 
 
@@ -84,6 +88,28 @@ class Plan:
                 self._uses[slot].append((command.words, position, offset))
                 self._users[slot].add(len(self._commands))
         self._commands.append(command)
+
+
+def stage_arguments(steps: Sequence[Step], arguments: Sequence[Allocation]) -> Sequence[Step]:
+    """Copies small arguments with many readers into the scratch, so that only the copy is patched.
+
+    It does not where any argument is written, since two of them may share their memory.
+    """
+    if any(argument.is_written for argument in arguments):
+        return steps
+    readers = Counter(base for step in steps for base in {span.base for span in step.spans})
+    staged: dict[Any, Allocation] = {
+        each: Allocation(each.size_bytes)
+        for each in arguments
+        if readers[each] >= _FEWEST_READERS_TO_STAGE
+        and 0 < each.size_bytes <= readers[each] * _STAGED_BYTES_PER_READER
+    }
+
+    def redirected(span: Span) -> Span:
+        return span._replace(base=staged.get(span.base, span.base))
+
+    copies = [Step("copy", (Span.of(copy), Span.of(given))) for given, copy in staged.items()]
+    return [*copies, *(step._replace(spans=tuple(map(redirected, step.spans))) for step in steps)]
 
 
 def _command(step: Step, addresses: list[int], kernel_of: Callable[[int], Kernel]) -> Command:

@@ -12,7 +12,7 @@ from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.dtypes import DType, dtype
 from ridgeline.runtime.arguments import Sizes, check_tensor, is_tensor, read_scalar, scalar_word
 from ridgeline.runtime.replay.memory import Memory
-from ridgeline.runtime.replay.plans import Plan
+from ridgeline.runtime.replay.plans import Plan, stage_arguments
 from ridgeline.runtime.replay.residents import Residents
 from ridgeline.runtime.replay.tracing import Allocation, NotReplayable, Span, Trace, View
 from ridgeline.runtime.signatures import STORAGE
@@ -60,12 +60,14 @@ def prepare_replay(
         trace = Trace(residents.program, residents.values, residents.upload, signature.name, inputs)
         if any(a.is_read_only and a.allocation and a.allocation.is_written for a in read):
             return "it writes to an argument that is read-only"
-        layout = _ResultLayout(memory, [a.allocation for a in read if a.allocation], trace.results)
+        tensors = [argument.allocation for argument in read if argument.allocation]
+        layout = _ResultLayout(memory, tensors, trace.results)
         results = list(map(layout.result, trace.results, signature.results))
     except (NotReplayable, RidgelineError) as refusal:
         return str(refusal)
     poisoned = layout.made if residents.device.is_poisoned else None
-    plan = Plan(residents.gpu, trace.steps, layout.slots, residents.kernel, poisoned)
+    steps = stage_arguments(trace.steps, tensors)
+    plan = Plan(residents.gpu, steps, layout.slots, residents.kernel, poisoned)
     are_made = results == [(len(types) + at, None) for at in range(len(layout.made))]
     return Replay(plan, layout.makers, None if are_made else results)
 

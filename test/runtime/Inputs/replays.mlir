@@ -27,6 +27,18 @@ func.func @steps(%x: !rows) -> !rows {
   return %6 : !rows
 }
 
+// Four launches read its argument.
+func.func @fifth_power(%x: !square) -> !square {
+  %0 = arith.mulf %x, %x : !square
+  %1 = util.optimization_barrier %0 : !square
+  %2 = arith.mulf %1, %x : !square
+  %3 = util.optimization_barrier %2 : !square
+  %4 = arith.mulf %3, %x : !square
+  %5 = util.optimization_barrier %4 : !square
+  %6 = arith.mulf %5, %x : !square
+  return %6 : !square
+}
+
 // A copy, a fill, a weight, and results that share an allocation or are an argument.
 func.func @several(%x: !square) -> (tensor<16x8xf32>, tensor<5xi16>, !square, tensor<8xf32>, index) {
   %weight = util.global.load @weight : tensor<8xf32>
