@@ -27,6 +27,7 @@ from ridgeline.torch.export import export
 
 # `torch.compile` warms up on its first call, and records its CUDA graph on the second.
 _CALLS_TO_SETTLE = 3
+_MOST_CALLS = 200
 
 
 class Comparison:
@@ -63,10 +64,14 @@ class Comparison:
                 )
                 host_us = measure_host_time(queued, self._device, budget_s / 3).median_us
                 runs[runner] = replace(runs[runner], host_us=host_us)
-        profiles = {OURS: time_dispatches(self._module, "main", inputs)}
-        for runner, call in self._calls.items():
-            if runner != OURS and has_cupti(self._device):
-                profiles[runner] = time_kernels(call, self._device, budget_s=budget_s)
+        if has_cupti(self._device):
+            # For as long as the wall times, since a GPU under load soon lowers its clock.
+            profiles = {
+                runner: time_kernels(call, self._device, calls=_MOST_CALLS, budget_s=budget_s)
+                for runner, call in self._calls.items()
+            }
+        else:
+            profiles = {OURS: time_dispatches(self._module, "main", inputs)}
         for runner, profile in profiles.items():
             launches = sum(kernel.launches for kernel in profile.kernels)
             runs[runner] = replace(
