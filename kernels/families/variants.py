@@ -38,6 +38,15 @@ def choose_variants(
     return [Variant(schedules[winner], total(parts)) for winner, parts in spans.items()]
 
 
+def overruled(
+    variants: Sequence[Variant[Schedule]], exception: Variant[Schedule]
+) -> list[Variant[Schedule]]:
+    """The `exception` takes its sizes from the `variants`."""
+    spans = {each.schedule: each.when * (1 - exception.when) for each in variants}
+    spans[exception.schedule] = exception.when + spans.get(exception.schedule, 0)
+    return [Variant(schedule, when) for schedule, when in spans.items() if when != 0]
+
+
 def _cover(losses: NDArray[np.float64], most: int) -> list[int]:
     """Adds schedules until no size loses much. `losses` has a row for each size.
 

@@ -3,7 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from ridgeline.kernels.families.attention.footprints import Footprint, HopperFootprint
+from ridgeline.kernels.families.attention.footprints import (
+    Footprint,
+    HopperFootprint,
+    PortableFootprint,
+)
 from ridgeline.kernels.families.attention.schedule import Tiling, padded
 from ridgeline.kernels.families.family import Request
 
@@ -27,13 +31,15 @@ class _Costs:
 # Least-squares fits to timings of the schedules on an H100. Other GPUs scale them by their rates.
 _HOPPER = _Costs(0.87, 0.86, 195, 4.71, 0.485, 0.546, 439, 489, 10.6, 1250)
 _PORTABLE = _Costs(0.266, 0.88, 40.1, 1.53, 0.288, 7.7, 410, 2030, 0.299, 1290)
-_MERGE_NS, _MERGE_NS_PER_KB = 1600, 0.6
+_MERGE_NS, _MERGE_NS_PER_KB, _MERGE_NS_PER_SPLIT = 1600, 0.2, 5.5
 _SCAN_NS, _SCAN_NS_PER_POINT = 2500, 0.03
 # Of a mask tensor's blocks. The true share is known only at run time.
 _VISIBLE_SHARE = 0.75
 _SCHEDULERS = 4
 _WRITING = 1.15
 _L2_OVER_MEMORY = 1.8
+# A wave that asks for more than this at once gets it more slowly.
+_LONG_COPY_BYTES, _LONG_COPY = 24 * 1024, 1.1
 
 
 def estimate_us(footprint: Footprint, request: Request) -> float:
@@ -57,10 +63,15 @@ def estimate_us(footprint: Footprint, request: Request) -> float:
     keys = at(p.batches) * at(tiling.keys) * share
     traffic = max(keys + rows * _WRITING, tiles * mean * s.tile_n / _L2_OVER_MEMORY) * row_bytes
     memory = traffic / (request.target.bandwidth_gbps * costs.memory_efficiency)
+    if isinstance(footprint, PortableFootprint) and footprint.bytes_per_wave > _LONG_COPY_BYTES:
+        memory *= _LONG_COPY
+    if at(p.queries) * tiling.pack <= HopperFootprint.fewest_rows:
+        # In decode, only a neighbour's loads hide a tile's start and its end.
+        memory += between / together
 
     time = costs.start + _slower(busy, memory)
     if splits > 1:
-        time += _MERGE_NS + _MERGE_NS_PER_KB * splits * rows * p.width * 4 / 1024
+        time += _MERGE_NS + splits * (_MERGE_NS_PER_SPLIT + _MERGE_NS_PER_KB * rows * p.width / 256)
     if s.scans_mask:
         time += _SCAN_NS + _SCAN_NS_PER_POINT * min(tiling.tile_queries, at(p.queries)) * at(p.keys)
     return time / 1000

@@ -11,7 +11,7 @@ import numpy as np
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.dtypes import I8
-from ridgeline.ir.sizes import size
+from ridgeline.ir.sizes import less, size
 from ridgeline.kernels.builder.kernel import flat_grid
 from ridgeline.kernels.families.attention import matching
 from ridgeline.kernels.families.attention.block_lists import BlockLists
@@ -41,7 +41,7 @@ from ridgeline.kernels.families.attention.tiles import host_sizes
 from ridgeline.kernels.families.elementwise.family import default_launch_us, preparation_launches
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant, scratch_buffer
 from ridgeline.kernels.families.repacking import repacked, repacking_launches
-from ridgeline.kernels.families.variants import choose_variants
+from ridgeline.kernels.families.variants import choose_variants, overruled
 from ridgeline.kernels.hardware.matrix_cores import chained_instruction
 from ridgeline.kernels.hardware.nvidia.tensor_map import MOST_AXES, maps_bytes
 from ridgeline.kernels.tile.matrices import Matrix, Source
@@ -54,6 +54,7 @@ _MOST_VARIANTS = 3
 _SPLIT_ROUNDS = (0, 1, 2)
 _FEW_KEYS = 256
 _LONG_CACHE = 4096
+_DECODE_BATCHES = (1, 32)
 
 
 class Attention(Family[AttentionProblem, AttentionSchedule]):
@@ -85,7 +86,7 @@ class Attention(Family[AttentionProblem, AttentionSchedule]):
         ):
             schedule = replace(shape, packs_group=packs, scans_mask=scans, split_rounds=rounds)
             footprint = self.footprint(problem, schedule, target)
-            if not footprint.why_illegal() and _is_worth_trying(footprint.tiling):
+            if not footprint.why_illegal() and _is_worth_trying(footprint):
                 found.append(schedule)
         return found
 
@@ -115,7 +116,16 @@ class Attention(Family[AttentionProblem, AttentionSchedule]):
             one |= dict.fromkeys(problem.keys.symbols, max(value, _LONG_CACHE))
             return times_us(many, request.assuming(one | {symbols[0]: value}))
 
-        return choose_variants(size(symbols[0]), schedules, at_any_other_sizes, _MOST_VARIANTS)
+        variants = choose_variants(size(symbols[0]), schedules, at_any_other_sizes, _MOST_VARIANTS)
+        if not problem.queries.symbols or problem.queries == problem.keys:
+            return variants
+        # One query against a cache is the commonest call, and too small to count among the samples.
+        step = dict.fromkeys(problem.keys.symbols, _LONG_CACHE)
+        step |= dict.fromkeys(problem.queries.symbols, 1)
+        steps = (dict.fromkeys(problem.batches.symbols, n) | step for n in _DECODE_BATCHES)
+        decode = footprints[int(np.argmin(times_us(*map(request.assuming, steps))))].tiling
+        is_decode = less(problem.queries, decode.tile_queries + 1)
+        return overruled(variants, Variant(decode.schedule, is_decode))
 
     def time_us(
         self, problem: AttentionProblem, schedule: AttentionSchedule, request: Request
@@ -141,7 +151,9 @@ class Attention(Family[AttentionProblem, AttentionSchedule]):
         if tiling.splits != 1:
             partials = Partials(tiling)
             writes, after = writes + partials.buffers, [partials.merge_launch()]
-        own = replace(own, reads=reads, writes=writes, host_sizes=host_sizes(tiling))
+        own = replace(
+            own, reads=reads, writes=writes, host_sizes=host_sizes(tiling), waits_itself=True
+        )
         return [*preparation_launches(problem.preparation, target), *before, own, *after]
 
 
@@ -169,7 +181,6 @@ class HopperAttention(Attention):
             threads=footprint.threads,
             grid=(workgroups(tiling),),
             occupancy=footprint.occupancy,
-            waits_itself=True,
         )
         return [*repacking_launches(sources, target), own]
 
@@ -202,10 +213,11 @@ class MatrixCoreAttention(Attention):
 HOPPER_ATTENTION, MATRIX_CORE_ATTENTION = HopperAttention(), MatrixCoreAttention()
 
 
-def _is_worth_trying(tiling: Tiling) -> bool:
-    schedule, rows = tiling.schedule, tiling.problem.queries * tiling.pack
-    has_idle_warpgroup = schedule.tile_m - 64 >= max(rows.high, 1)
-    return not has_idle_warpgroup and (not schedule.split_rounds or tiling.splits != 1)
+def _is_worth_trying(footprint: Footprint) -> bool:
+    tiling, schedule = footprint.tiling, footprint.schedule
+    rows = max((tiling.problem.queries * tiling.pack).high, 1)
+    has_idle_waves = schedule.tile_m - footprint.fewest_rows >= rows
+    return not has_idle_waves and (not schedule.split_rounds or tiling.splits != 1)
 
 
 def _queries(tiling: Tiling) -> Source:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from ridgeline.kernels.families.attention.problem import AttentionProblem
 from ridgeline.kernels.families.attention.schedule import AttentionSchedule, Tiling, padded, stored
@@ -25,6 +26,8 @@ class Footprint(ABC):
     problem: AttentionProblem
     schedule: AttentionSchedule
     target: Target
+
+    fewest_rows: ClassVar[int]
 
     @staticmethod
     @abstractmethod
@@ -56,6 +59,8 @@ class Footprint(ABC):
 
 class HopperFootprint(Footprint):
     """Shared memory, in order: the rings of Q, K and V, each warp's output slots, the barriers."""
+
+    fewest_rows = 64
 
     @staticmethod
     def shapes() -> Iterator[AttentionSchedule]:
@@ -152,6 +157,8 @@ class HopperFootprint(Footprint):
 
 
 class PortableFootprint(Footprint):
+    fewest_rows = 16
+
     @staticmethod
     def shapes() -> Iterator[AttentionSchedule]:
         for keys in (32, 64, 128):
@@ -184,12 +191,17 @@ class PortableFootprint(Footprint):
     def shared_bytes(self) -> int:
         return sum(tile.bytes for tile in self.tiles)
 
+    @property
+    def bytes_per_wave(self) -> int:
+        """Of the larger block, K's or V's."""
+        return max(tile.bytes for tile in self.tiles) // self.schedule.waves
+
     @cached_property
     def occupancy(self) -> int:
         s, p, target = self.schedule, self.problem, self.target
         held = (padded(p.depth) // 2 + s.tile_n + padded(p.width)) * s.wave_rows // target.wave_size
         if not self.has_ldmatrix:
-            held += max(tile.bytes for tile in self.tiles) // (4 * self.threads)
+            held += self.bytes_per_wave // (4 * target.wave_size)
         # A thread can do with fewer other registers than it would like.
         liked, needed = (
             target.occupancy(self.threads, held + others, self.shared_bytes)

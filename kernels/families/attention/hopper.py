@@ -13,7 +13,7 @@ from ridgeline.ir.dtypes import F32, I8
 from ridgeline.ir.sizes import Size, minimum
 from ridgeline.kernels.builder import Kernel, Value, Variable, allocate_shared, constant, loop, when
 from ridgeline.kernels.families.attention.footprints import HopperFootprint
-from ridgeline.kernels.families.attention.results import finish
+from ridgeline.kernels.families.attention.results import finish, start
 from ridgeline.kernels.families.attention.schedule import Tiling, padded
 from ridgeline.kernels.families.attention.softmax import OnlineSoftmax, rescale, score
 from ridgeline.kernels.families.attention.tiles import Tile
@@ -161,8 +161,7 @@ class HopperAttentionKernel:
     def _consume(self) -> None:
         if registers := self.footprint.consumer_registers:
             sync.alloc_registers(registers)
-        sync.wait_for_earlier_kernels()
-        sync.let_next_kernel_start()
+        start(self.kernel, self.tiling)
         self._all_ready.arrive_and_wait()
         with when(self.consumer == self.footprint.consumers - 1):
             self._pass_turn()

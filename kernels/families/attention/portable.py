@@ -13,7 +13,7 @@ from ridgeline.kernels.builder import Kernel, Value, allocate_shared, constant, 
 from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup
 from ridgeline.kernels.expression.steps import Expression, Read
 from ridgeline.kernels.families.attention.footprints import PortableFootprint
-from ridgeline.kernels.families.attention.results import finish
+from ridgeline.kernels.families.attention.results import finish, start
 from ridgeline.kernels.families.attention.schedule import padded
 from ridgeline.kernels.families.attention.softmax import OnlineSoftmax, rescale, score
 from ridgeline.kernels.families.attention.tiles import Tile
@@ -53,6 +53,7 @@ class PortableAttentionKernel:
 
     def emit(self) -> None:
         kernel, tiling = self.kernel, self.tiling
+        start(kernel, tiling)
         number = flat_workgroup(kernel, flat_grid(tiling.tiles, kernel.target), I32)
         with when(number < kernel.size(tiling.tiles, I32)):
             tile = Tile.numbered(kernel, tiling, number)

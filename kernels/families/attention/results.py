@@ -38,6 +38,7 @@ from ridgeline.kernels.families.attention.softmax import (
 )
 from ridgeline.kernels.families.attention.tiles import Tile
 from ridgeline.kernels.families.family import Launch, scratch_buffer
+from ridgeline.kernels.hardware.nvidia import synchronization as sync
 from ridgeline.kernels.tile.collectives import State, reduce_lanes
 from ridgeline.kernels.tile.epilogue import EpilogueTile
 from ridgeline.kernels.tile.matrices import Epilogue
@@ -48,6 +49,14 @@ _THREADS = 128
 _RUN = 8
 _MOST_LANES = 32
 _AT_ONCE = 4
+
+
+def start(kernel: Kernel, tiling: Tiling) -> None:
+    """A merge that started early would be crowded onto the first compute units to fall free."""
+    if sync.can_start_early(kernel.target):
+        sync.wait_for_earlier_kernels()
+        with when(kernel.size(tiling.splits, I32) == 1):
+            sync.let_next_kernel_start()
 
 
 def finish(
