@@ -12,6 +12,7 @@ from ridgeline.kernels.families.gemm.phases import PhasedGemm
 from ridgeline.kernels.families.gemm.portable.family import F32_GEMM, MATRIX_CORE_GEMM
 from ridgeline.kernels.families.reduction.family import REDUCTION
 from ridgeline.kernels.families.reorder.family import CUMSUM, REORDER
+from ridgeline.kernels.families.scatter.family import SCATTER
 from ridgeline.kernels.families.sequence import KernelSequence
 from ridgeline.kernels.families.window.family import WINDOW
 
@@ -27,6 +28,7 @@ _SINGLE: tuple[Family[Any, Any], ...] = (
     REDUCTION,
     REORDER,
     CUMSUM,
+    SCATTER,
 )
 FAMILIES = (*_SINGLE, KernelSequence(_SINGLE))
 

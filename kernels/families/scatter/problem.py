@@ -1,0 +1,188 @@
+"""Recognises a scatter that overwrites, with the work that computes its updates and indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ridgeline.errors import Declined, Overwrites
+from ridgeline.ir.bodies import Apply, Operand, is_cast
+from ridgeline.ir.dispatch import (
+    Dispatch,
+    Load,
+    Opaque,
+    Shape,
+    Store,
+    as_loop,
+    collapsed_shape,
+    live_ops,
+)
+from ridgeline.ir.indexing import Domain
+from ridgeline.ir.sizes import Size, minimum, product, size
+from ridgeline.kernels.expression.fusion import Fuser, axes
+from ridgeline.kernels.expression.simplification import Simplifier
+from ridgeline.kernels.expression.steps import Expression, Layout, Position, Read, Write, join_axes
+from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem, match_elementwise
+from ridgeline.kernels.families.family import OpForm
+from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
+
+SCATTER_FORM = OpForm(
+    "iree_linalg_ext.scatter",
+    tensors=(3,),
+    # PyTorch's programs claim `unique_indices` whatever theirs are, so it is never believed.
+    attributes=("dimension_map", "unique_indices"),
+    has_body=True,
+)
+
+
+@dataclass(frozen=True)
+class Index:
+    """The expression's `step` is a coordinate on an axis of the target."""
+
+    step: int
+    extent: Size
+    stride: Size
+
+
+@dataclass(frozen=True)
+class ScatterProblem:
+    """Each update writes a window of the target, at the place that its `indices` give.
+
+    `expression` is over the axes of `updates`, then those of `window`. Its write's layout lacks
+    the indices. Of the updates of one place the last counts, and one out of range is dropped.
+    Where the target is not updated in place, `start` first gives it its old contents.
+    """
+
+    updates: Shape
+    window: Shape
+    expression: Expression
+    indices: tuple[Index, ...]
+    start: ElementwiseProblem | None
+
+    @property
+    def write(self) -> Write:
+        return self.expression.writes[0]
+
+    @property
+    def count(self) -> Size:
+        return product(self.updates)
+
+    @property
+    def places(self) -> Size:
+        return product(index.extent for index in self.indices)
+
+    @property
+    def elementwise(self) -> ElementwiseProblem:
+        """The same work, if every index were 0."""
+        return ElementwiseProblem((*self.updates, *self.window), self.expression)
+
+    @property
+    def vector_width(self) -> int:
+        """The longest runs that cover a window's rows exactly."""
+        if self.write.layout.strides[-1] != 1:
+            return 1
+        widest = WIDEST_ACCESS_BYTES // self.write.buffer.dtype.bytes
+        return math.gcd(widest, self.window[-1].divisor)
+
+    @property
+    def alignment(self) -> int:
+        """What divides the start of every run in the target."""
+        layout = self.write.layout
+        within = layout.alignment(len(layout.strides) - 1, self.vector_width)
+        return math.gcd(within, *(index.stride.divisor for index in self.indices))
+
+
+def scatters_in(dispatch: Dispatch) -> list[Opaque]:
+    return [op for op in dispatch.ops if isinstance(op, Opaque) and op.name == SCATTER_FORM.name]
+
+
+def match_scatter(dispatch: Dispatch) -> ScatterProblem | None:
+    if not (scatters := scatters_in(dispatch)):
+        return None
+    op, store = scatters[0], dispatch.stores[0]
+    if len(scatters) > 1 or [each.value for each in dispatch.stores] != list(op.results):
+        raise Declined("it stores more than the result of one scatter")
+    assert op.body
+    if op.body.steps[op.body.results[0]] != Operand(store.value.dtype, 0):
+        raise Declined("its scatter combines the updates with the old elements")
+    mapped = dict(op.attributes)["dimension_map"]
+    assert isinstance(mapped, tuple)
+    shape, target = op.operands[0].shape, store.view
+    batch_rank = len(shape) - (len(target.shape) - len(mapped))
+    expression, (value, *coordinates) = _fused(dispatch, op, batch_rank, len(mapped))
+    if target.buffer in expression.read_buffers:
+        raise Overwrites("it computes its updates from the tensor that it updates")
+
+    # By the updates' axis, the target's axis that goes with it.
+    along = dict(enumerate(range(len(mapped), len(target.shape)), start=batch_rank))
+    indices = []
+    for axis, step in zip(mapped, coordinates, strict=True):
+        if (own := _walked_axis(expression, step, coordinates)) is None:
+            indices.append(Index(step, target.shape[axis], target.strides[axis]))
+        else:
+            along[own] = axis
+    # A caller's sizes may disagree, and a window must not reach past the target even then.
+    shape = tuple(
+        minimum(n, target.shape[along[axis]]) if axis in along else n
+        for axis, n in enumerate(shape)
+    )
+    strides = (target.strides[along[a]] if a in along else size(0) for a in range(len(shape)))
+    write = Write(value, target.buffer, Layout(target.offset, tuple(strides)))
+    expression = replace(expression, writes=(write,))
+
+    outer = [axis for axis in range(len(shape)) if axis not in along]
+    updates, window = (
+        join_axes(some, shape, expression.layouts) or [[]]
+        for some in (outer, sorted(along, key=along.__getitem__))
+    )
+    return ScatterProblem(
+        collapsed_shape(shape, updates),
+        collapsed_shape(shape, window),
+        expression.with_layouts(lambda layout: layout.regroup([*updates, *window])),
+        tuple(indices),
+        _start(dispatch, Store(op.operands[2], target)),
+    )
+
+
+def _fused(
+    dispatch: Dispatch, op: Opaque, batch_rank: int, depth: int
+) -> tuple[Expression, list[int]]:
+    """Over the axes of the updates: the step of an element, then those of its coordinates."""
+    updates, indices, _ = op.operands
+    point = axes(*range(len(updates.shape)))
+    fuser = Fuser(dispatch, len(point))
+    steps = [fuser.element(updates, point)]
+    for column in range(depth):
+        # With one coordinate, the axis that counts them may be left out.
+        at = (*point[:batch_rank], size(column))[: len(indices.shape)]
+        steps.append(fuser.element(indices, at))
+    expression, simplifier = fuser.finish(), Simplifier(Domain(updates.shape))
+    return simplifier.extract(*(simplifier.copy(expression, step) for step in steps))
+
+
+def _walked_axis(expression: Expression, step: int, coordinates: Sequence[int]) -> int | None:
+    """The axis whose position this coordinate is, if no other coordinate changes along it."""
+    cast = expression.steps[step]
+    if not (isinstance(cast, Apply) and is_cast(cast)) or coordinates.count(step) > 1:
+        return None
+    position = expression.steps[cast.operands[0]]
+    if not isinstance(position, Position) or cast.dtype.bits < 32:
+        return None
+    axis = as_loop(position.layout.formula)
+    others = [other for other in coordinates if other != step]
+    if axis is None or not others:
+        return axis
+    sources = (expression.steps[at] for at in expression.needed_for(*others))
+    moves = any(s.layout.strides[axis] != 0 for s in sources if isinstance(s, Read | Position))
+    return None if moves else axis
+
+
+def _start(dispatch: Dispatch, original: Store) -> ElementwiseProblem | None:
+    if dispatch.producer(original.value.id) == Load(original.value, original.view):
+        return None
+    work = [op for op in dispatch.ops if not isinstance(op, Store)]
+    problem = match_elementwise(replace(dispatch, ops=live_ops([*work, original])))
+    if problem is None:
+        raise Declined("it scatters into the result of a reduction")
+    return problem
