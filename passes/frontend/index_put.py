@@ -7,8 +7,14 @@ negative index as it stands.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from iree.compiler import ir
+from iree.compiler.dialects import flow, linalg, tensor
+
+from ridgeline.ir import dtypes
+from ridgeline.kernels.builder.values import Value, constant, mlir_type, select
+from ridgeline.passes.frontend.nests import extent, split_mixed
 from ridgeline.passes.frontend.table import rule
-from ridgeline.passes.frontend.tensors import I64, Extent, Tensor, TensorType, emit, structured
+from ridgeline.passes.frontend.tensors import I64, Extent, Tensor, emit
 
 _INDEX_TYPES = ("si32", I64)
 
@@ -42,13 +48,17 @@ def index_put(
     for axis in reversed([axis for axis in batch if axis not in loops]):
         updates = updates.squeeze(axis)
     loop_of = {axis: loops.index(axis) for axis in loops}
-    return _scatter(
-        target,
-        updates,
-        given,
+    original, slices = _builtin(target), _builtin(updates)
+    coordinates = _coordinates(
+        original,
+        [extent(slices, loop) for loop in range(len(loops))],
+        {axis: _builtin(index) for axis, index in given.items()},
         index_loops=[loop_of.get(axis) for axis in own],
         walks={axis: loop_of.get(along) for axis, along in walks.items()},
     )
+    updated = _scatter(slices, coordinates, original, depth)
+    op = ir.Operation.create("torch_c.from_builtin_tensor", [target.type.mlir], [updated])
+    return replace(target, value=op.result)
 
 
 def _broadcast_size(tensors: Sequence[Tensor], axis: int) -> Extent:
@@ -70,79 +80,75 @@ def _broadcast(values: Tensor, sizes: Sequence[Extent]) -> Tensor:
     return values.expand(wanted) if any(own == 1 != size for own, size in pairs) else values
 
 
-def _scatter(
-    target: Tensor,
-    updates: Tensor,
-    given: Mapping[int, Tensor],
+def _builtin(x: Tensor) -> ir.Value:
+    result = ir.Type.parse(x.type.builtin)
+    return ir.Operation.create("torch_c.to_builtin_tensor", [result], [x.value]).result
+
+
+def _coordinates(
+    target: ir.Value,
+    batch: Sequence[int | ir.Value],
+    given: Mapping[int, ir.Value],
     index_loops: Sequence[int | None],
     walks: Mapping[int, int | None],
-) -> Tensor:
-    """The loops are the leading axes of `updates`, and None stands for a coordinate of 0.
+) -> ir.Value:
+    """For each point of the `batch`, a coordinate on each of the target's leading axes.
 
-    Each of the target's leading axes has an index that is `given` over the `index_loops`, or else
-    `walks` with a loop. The indices are computed in the scatter's own dispatch. IREE would
-    otherwise share them among all the layers of a model, and their pattern would be lost in memory.
+    That is an index which is `given` over the `index_loops`, or else the position of the loop that
+    `walks` the axis. None stands for a loop of one iteration.
     """
     depth = len(given) + len(walks)
-    batch = updates.shape[: updates.rank - (target.rank - depth)]
-    whole, table = target.type.builtin, TensorType((*batch, depth), I64).builtin
-    loops = [f"d{loop}" for loop in range(len(batch) + 1)]
+    shape = [*batch, depth] if depth > 1 else batch
+    rank = len(shape)
+    lengths = {axis: _as_i64(extent(target, axis)) for axis in given}
 
-    def indexing_map(results: Sequence[str]) -> str:
-        return f"affine_map<({', '.join(loops)}) -> ({', '.join(results)})>"
+    def index_map(index: ir.Value) -> ir.AffineMap:
+        results = [
+            ir.AffineConstantExpr.get(0) if loop is None or n == 1 else ir.AffineDimExpr.get(loop)
+            for loop, n in zip(index_loops, index.type.shape, strict=True)
+        ]
+        return ir.AffineMap.get(rank, 0, results)
 
-    def index_map(index: Tensor) -> str:
-        pairs = zip(index_loops, index.shape, strict=True)
-        return indexing_map(["0" if loop is None or n == 1 else loops[loop] for loop, n in pairs])
+    def position(loop: int | None) -> Value:
+        return _as_i64(0 if loop is None else linalg.IndexOp(loop).result)
 
-    def coordinate(axis: int) -> str:
-        if axis in given:
-            return f"""
-              %dim{axis} = tensor.dim %in0, %k{axis} : {whole}
-              %extent{axis} = arith.index_cast %dim{axis} : index to i64
-              %wrapped{axis} = arith.addi %given{axis}, %extent{axis} : i64
-              %is_negative{axis} = arith.cmpi slt, %given{axis}, %zero : i64
-              %at{axis} = arith.select %is_negative{axis}, %wrapped{axis}, %given{axis} : i64"""
-        if walks[axis] is None:
-            return f"%at{axis} = arith.constant 0 : i64"
-        return f"""
-          %loop{axis} = linalg.index {walks[axis]} : index
-          %at{axis} = arith.index_cast %loop{axis} : index to i64"""
+    element = mlir_type(dtypes.I64)
+    init = tensor.EmptyOp(shape, element).result
+    maps = [*map(index_map, given.values()), ir.AffineMap.get_identity(rank)]
+    op = linalg.GenericOp([init.type], list(given.values()), [init], maps, ["parallel"] * rank)
+    block = op.regions[0].blocks.append(*[element] * len(maps))
+    with ir.InsertionPoint(block):
+        coordinates = {axis: position(loop) for axis, loop in walks.items()}
+        for axis, argument in zip(given, block.arguments, strict=False):
+            index = Value(argument, dtypes.I64)
+            coordinates[axis] = select(index < 0, index + lengths[axis], index)
+        chosen = coordinates[0]
+        for axis in range(1, depth):
+            chosen = select(position(rank - 1) == axis, coordinates[axis], chosen)
+        linalg.YieldOp([chosen.ir])
+    # IREE's own code for a scatter fails, or is wrong, if it fuses this into it.
+    region = flow.DispatchRegionOp([init.type], split_mixed(shape)[0], [])
+    with ir.InsertionPoint(region.body.blocks.append()):
+        op.operation.move_before(flow.ReturnOp([op.result]).operation)
+    return region.results[0]
 
-    def choice(axis: int) -> str:
-        return f"""
-          %is{axis} = arith.cmpi eq, %axis, %k{axis} : index
-          %chosen{axis + 1} = arith.select %is{axis}, %at{axis}, %chosen{axis} : i64"""
 
-    open_loops = [loop for loop, extent in enumerate(batch) if extent is None]
-    before = [
-        *(f"%k{k} = arith.constant {k} : index" for k in range(max(depth, len(batch)))),
-        *(f"%count{k} = tensor.dim %in1, %k{k} : {updates.type.builtin}" for k in open_loops),
-    ]
-    open_sizes = ", ".join(f"%n{axis}" for axis, n in enumerate(target.shape) if n is None)
-    element = target.type.element
-    op = f"""flow.dispatch.region -> ({whole}{f"{{{open_sizes}}}" if open_sizes else ""}) {{
-      %blank = tensor.empty({", ".join(f"%count{loop}" for loop in open_loops)}) : {table}
-      %indices = linalg.generic {{
-          indexing_maps = [{", ".join(map(index_map, given.values()))}, {indexing_map(loops)}],
-          iterator_types = [{", ".join('"parallel"' for _ in loops)}]}}
-          ins({", ".join(f"%in{2 + at}" for at in range(len(given)))}
-              : {", ".join(index.type.builtin for index in given.values())})
-          outs(%blank : {table}) {{
-        ^bb0({", ".join(f"%given{axis}: i64" for axis in given)}, %_: i64):
-          %zero = arith.constant 0 : i64
-          %chosen0 = arith.constant 0 : i64
-          %axis = linalg.index {len(batch)} : index
-          {" ".join(f"{coordinate(axis)} {choice(axis)}" for axis in range(depth))}
-          linalg.yield %chosen{depth} : i64
-      }} -> {table}
-      %updated = iree_linalg_ext.scatter dimension_map = {list(range(depth))} unique_indices(true)
-          ins(%in1, %indices : {updates.type.builtin}, {table}) outs(%in0 : {whole}) {{
-        ^bb0(%new: {element}, %old: {element}):
-          iree_linalg_ext.yield %new : {element}
-      }} -> {whole}
-      flow.return %updated : {whole}
-    }}"""
-    extents = [(target, axis) for axis in range(target.rank)]
-    operands = [target, updates, *given.values()]
-    return structured(operands, target.type, extents, op, " ".join(before))
+def _as_i64(number: int | ir.Value) -> Value:
+    is_static = isinstance(number, int)
+    return constant(number, dtypes.I64) if is_static else Value(number, dtypes.INDEX).to(dtypes.I64)
+
+
+def _scatter(slices: ir.Value, coordinates: ir.Value, original: ir.Value, depth: int) -> ir.Value:
+    attributes = {
+        "dimension_map": ir.DenseI64ArrayAttr.get(list(range(depth))),
+        # PyTorch leaves open which of repeated indices wins, so IREE may write them in parallel.
+        "unique_indices": ir.BoolAttr.get(True),
+    }
+    operands = [slices, coordinates, original]
+    op = ir.Operation.create(
+        "iree_linalg_ext.scatter", [original.type], operands, attributes, regions=1
+    )
+    block = op.regions[0].blocks.append(*[original.type.element_type] * 2)
+    with ir.InsertionPoint(block):
+        ir.Operation.create("iree_linalg_ext.yield", [], [block.arguments[0]])
+    return op.result
