@@ -118,6 +118,10 @@ def analyze(dispatch: Dispatch, value_of: Callable[[Symbol], int]) -> Analysis:
             works.append(softmax_work(op))
         elif isinstance(op, Opaque):
             works.append(opaque_work(op))
+    # The coordinates of a scatter are index arithmetic, and may outnumber its elements.
+    scatters = (work.op for work in works if work.word == "scatter")
+    indexing = [dispatch.producer(op.operands[1].id) for op in scatters if isinstance(op, Opaque)]
+    works = [work for work in works if work.op not in indexing]
     main = main_work(works, value_of)
     stored = (product(store.view.shape) for store in dispatch.stores)
     ridge_op = read_problem(dispatch)

@@ -6,6 +6,7 @@ negative index as it stands.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import flow, linalg, tensor
@@ -16,6 +17,7 @@ from ridgeline.passes.frontend.nests import extent, split_mixed
 from ridgeline.passes.frontend.table import rule
 from ridgeline.passes.frontend.tensors import I64, Extent, Tensor, emit
 
+_TO_THE_END = 2**63 - 1
 _INDEX_TYPES = ("si32", I64)
 
 
@@ -59,6 +61,15 @@ def index_put(
     updated = _scatter(slices, coordinates, original, depth)
     op = ir.Operation.create("torch_c.from_builtin_tensor", [target.type.mlir], [updated])
     return replace(target, value=op.result)
+
+
+@rule("aten.slice_scatter")
+def whole_slice_scatter(
+    target: Tensor, source: Tensor, dim: int, start: Any, stop: Any, step: Any
+) -> Tensor | None:
+    """Each `:` before an index leaves one of these, and at a dynamic size IREE copies for it."""
+    is_whole = start in (None, 0) and stop in (None, _TO_THE_END) and step == 1
+    return source if is_whole and source.rank == target.rank else None
 
 
 def _broadcast_size(tensors: Sequence[Tensor], axis: int) -> Extent:
