@@ -37,11 +37,9 @@ from ridgeline.passes.lowering.launches import (
 )
 from ridgeline.passes.lowering.placement import (
     Misalignments,
-    await_overwrites_without_copies,
-    overwrite_arguments_last,
+    overwrite_arguments_in_place,
     placed_over_operands,
     put_off_placing,
-    respell_overwritten_sizes,
     separate_self_copies,
 )
 from ridgeline.passes.options import Options
@@ -86,9 +84,7 @@ def run(module: ir.Operation, options: Options) -> None:
             if declaration := external.callee(op):
                 expand_call(op, declaration)
         for function in (op for op in children(module) if op.name == "util.func"):
-            overwrite_arguments_last(function)
-            respell_overwritten_sizes(function)
-            await_overwrites_without_copies(function)
+            overwrite_arguments_in_place(function)
         for (name, _), export in exports.items():
             if name in still_called:
                 fix_attention(export, options.target)

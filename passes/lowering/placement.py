@@ -18,6 +18,7 @@ from ridgeline.kernels.expression.steps import Gather
 from ridgeline.kernels.families.elementwise.problem import match_elementwise
 from ridgeline.passes.analysis.aliasing import (
     SAME_MEMORY,
+    Overwrite,
     borrowed_arguments,
     destinations,
     history,
@@ -72,34 +73,40 @@ def put_off_placing(result: ir.Value) -> None:
     result.replace_all_uses_except(held, held.owner.operation)
 
 
-def overwrite_arguments_last(function: ir.Operation) -> None:
+def overwrite_arguments_in_place(function: ir.Operation) -> None:
+    for old, overwrite in borrowed_arguments(function):
+        if overwrite:
+            _overwrite_last(function, overwrite)
+            _respell_sizes(old, overwrite.alias)
+    _await_without_copies(function)
+
+
+def _overwrite_last(function: ir.Operation, overwrite: Overwrite) -> None:
     """IREE takes an argument's old and new contents for unrelated tensors, free to race."""
-    for _, overwrite in borrowed_arguments(function):
-        if overwrite is None or not overwrite.other_readers:
-            continue
-        alias = overwrite.alias
-        (new,), dims, *_ = operand_groups(alias)
-        ancestors = _ancestors(new)
-        with ir.InsertionPoint(alias), alias.location:
-            for op in (op for op in children(function) if op in overwrite.other_readers):
-                if op not in ancestors and op.results and op.is_before_in_block(alias):
-                    alias.operands[0] = _hold(alias.operands[0], dims, after=op.results[0])
+    if not overwrite.other_readers:
+        return
+    alias = overwrite.alias
+    (new,), dims, *_ = operand_groups(alias)
+    ancestors = _ancestors(new)
+    with ir.InsertionPoint(alias), alias.location:
+        for op in (op for op in children(function) if op in overwrite.other_readers):
+            if op not in ancestors and op.results and op.is_before_in_block(alias):
+                alias.operands[0] = _hold(alias.operands[0], dims, after=op.results[0])
 
 
-def respell_overwritten_sizes(function: ir.Operation) -> None:
+def _respell_sizes(old: ir.Value, alias: ir.Operation) -> None:
     """Gives an overwrite the very values that size the tensor which was updated in place.
 
     With values that are only equal, IREE copies it onto itself, which the runtime refuses.
     """
-    for old, overwrite in borrowed_arguments(function):
-        if overwrite and old in (versions := history(overwrite.alias.operands[0])):
-            sized = next(v for v in versions if not updated_operands(v.owner.operation))
-            if sized.type == versions[0].type:
-                for position, dim in enumerate(dynamic_dims(sized), start=1):
-                    overwrite.alias.operands[position] = dim
+    if old in (versions := history(alias.operands[0])):
+        sized = next(v for v in versions if not updated_operands(v.owner.operation))
+        if sized.type == versions[0].type:
+            for position, dim in enumerate(dynamic_dims(sized), start=1):
+                alias.operands[position] = dim
 
 
-def await_overwrites_without_copies(function: ir.Operation) -> None:
+def _await_without_copies(function: ir.Operation) -> None:
     """IREE copies the whole of an overwritten argument that a barrier joins, even to no use.
 
     So the barrier joins a byte that is held until the overwrite is done.
