@@ -66,7 +66,7 @@ class Site:
 
 def read_sites(module: ir.Operation) -> list[Site]:
     """Every dispatch site in program order. Sites with equal dispatch IR share one `Dispatch`."""
-    functions = _host_functions(module)
+    functions = host_functions(module)
     placements = Placements(functions)
     dispatches = _Dispatches(module)
     sites: list[Site] = []
@@ -100,10 +100,10 @@ def read_sites(module: ir.Operation) -> list[Site]:
 
 def site_ops(module: ir.Operation) -> list[ir.Operation]:
     """The op of each site that `read_sites` would give, without the cost of reading it."""
-    return [op for ops in _host_functions(module).values() for op in ops if _is_site(op)]
+    return [op for ops in host_functions(module).values() for op in ops if _is_site(op)]
 
 
-def _host_functions(module: ir.Operation) -> dict[ir.Operation, list[ir.Operation]]:
+def host_functions(module: ir.Operation) -> dict[ir.Operation, list[ir.Operation]]:
     """The functions and initializers of the host, each with all its ops in program order."""
     return {op: descendants(op) for op in children(module) if op.name in _HOST_FUNCTIONS}
 

@@ -88,8 +88,36 @@ class DispatchCost:
     formulas: Formulas | None = None
 
     def belongs_to(self, function: str) -> bool:
-        """A PyTorch export's `main` only wraps `main$async`, which holds the work."""
-        return self.function.removesuffix("$async") == function.removesuffix("$async")
+        return _is_same_function(self.function, function)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer:
+    """A copy or a fill of `bytes` that IREE adds to a call, beside its dispatches.
+
+    `source` and `target` are the lifetimes of the memory, such as `external` or `transient`.
+    `time_us` is a floor. `formula` gives the bytes, and is None where they are static.
+    """
+
+    kind: Literal["copy", "fill"]
+    function: str
+    source: str | None = None
+    target: str
+    bytes: int = 0
+    sizes: Certainty = "static"
+    time_us: float = 0.0
+    location: str | None = None
+    in_loop: bool = False
+    in_branch: bool = False
+    formula: Size | None = None
+
+    def belongs_to(self, function: str) -> bool:
+        return _is_same_function(self.function, function)
+
+
+def _is_same_function(one: str, other: str) -> bool:
+    """A PyTorch export's `main` only wraps `main$async`, which holds the work."""
+    return one.removesuffix("$async") == other.removesuffix("$async")
 
 
 @dataclass(frozen=True)
@@ -132,7 +160,7 @@ class EqualDims:
 class CostReport:
     """`dispatches` are in program order. `default_for` is the bare architecture that the user
     named, where `target` is the product that stands for it. `shapes` are the
-    `--ridge-shape` values."""
+    `--ridge-shape` values. `transfers` is None where they are not known."""
 
     target: str
     default_for: str | None = None
@@ -142,6 +170,7 @@ class CostReport:
     functions: tuple[Signature, ...] = ()
     parameters: tuple[Parameter, ...] = ()
     ties: tuple[EqualDims, ...] = ()
+    transfers: tuple[Transfer, ...] | None = None
     dispatches: tuple[DispatchCost, ...]
 
     def to_data(self) -> dict[str, Any]:

@@ -31,6 +31,7 @@ def _totals(summary: Summary) -> dict[str, Any]:
         "flops": sum(site.flops for site in sites),
         "contraction_flops": sum(site.contraction_flops for site in sites),
         "bytes": sum(site.bytes for site in sites),
+        "traffic_bytes": sum(site.bytes - site.saved_bytes for site in sites),
         "time_us": sum(site.time_us for site in sites),
         "counted": "each site once, without initializers",
     }

@@ -8,7 +8,7 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 
 from ridgeline.formats.report import IREE_KERNEL, DispatchCost
-from ridgeline.report import charts, columns, spelling
+from ridgeline.report import charts, columns, spelling, transfers
 from ridgeline.report.summary import Summary
 
 ROWS_PER_PAGE = 200
@@ -49,6 +49,7 @@ def render_html(summary: Summary) -> str:
         figures=figures,
         marks=columns.marks,
         reasons=_time_by_reason(summary),
+        transfers=transfers,
         rows_per_page=ROWS_PER_PAGE,
     )
 

@@ -4,12 +4,19 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ridgeline.formats.report import CostReport, DispatchCost, Formulas, Signature, ValueType
+from ridgeline.formats.report import (
+    CostReport,
+    DispatchCost,
+    Formulas,
+    Signature,
+    Transfer,
+    ValueType,
+)
 from ridgeline.ir.arrays import parse_shape
 from ridgeline.ir.dtypes import dtype
 from ridgeline.ir.sizes import Symbol, input_symbol_name
 from ridgeline.ir.valuation import Valuation
-from ridgeline.targets.roofline import Ceilings, Estimate, floor_time
+from ridgeline.targets.roofline import Ceilings, Estimate, estimate_time, floor_time
 
 _INTEGER = re.compile(r"(?:\w+=)?(-?[0-9]{1,19})")
 _RANKED = re.compile(r"[0-9]+x")
@@ -65,7 +72,22 @@ def for_inputs(report: CostReport, function: str, given: Mapping[str, int]) -> C
         _resized(site, report.ceilings, valuation) if site.belongs_to(function) else site
         for site in report.dispatches
     )
-    return replace(report, dispatches=tuple(resized))
+    transfers = report.transfers and tuple(
+        resized_transfer(each, report.ceilings, valuation) if each.belongs_to(function) else each
+        for each in report.transfers
+    )
+    return replace(report, dispatches=tuple(resized), transfers=transfers)
+
+
+def resized_transfer(
+    transfer: Transfer, ceilings: Ceilings | None, valuation: Valuation
+) -> Transfer:
+    if transfer.formula is None or ceilings is None:
+        return transfer
+    length = max(0, transfer.formula.evaluate(valuation))
+    floor = estimate_time(ceilings, flops={}, bytes=length * (2 if transfer.kind == "copy" else 1))
+    sizes = valuation.certainty(transfer.formula.symbols)
+    return replace(transfer, bytes=length, sizes=sizes, time_us=floor.time_us)
 
 
 def _resized(site: DispatchCost, ceilings: Ceilings | None, valuation: Valuation) -> DispatchCost:

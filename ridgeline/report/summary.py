@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ridgeline.formats.report import CostReport, DispatchCost, Measurement
+from ridgeline.formats.report import CostReport, DispatchCost, Measurement, Transfer
 from ridgeline.report import spelling
 from ridgeline.report.rows import Row, estimated_rows, measured_rows
 
@@ -29,6 +29,15 @@ class Summary:
     @cached_property
     def sites(self) -> list[DispatchCost]:
         return [site for row in self.rows for site in row.sites]
+
+    @cached_property
+    def transfers(self) -> list[Transfer]:
+        """Those of the measured function and of what it may call, or else all."""
+        transfers = list(self.report.transfers or ())
+        if (run := self.measurement) is None:
+            return transfers
+        public = {function.name for function in self.report.functions}
+        return [t for t in transfers if t.belongs_to(run.function) or t.function not in public]
 
     def time_us(self, row: Row) -> float | None:
         """What the row adds to the total: its measured time, or else its estimate."""
@@ -84,7 +93,8 @@ class Summary:
                 f"An estimate marked {spelling.FLOOR} is a floor, not a prediction: "
                 "IREE's own code runs there and may take far longer."
             )
-        if any(site.sizes in ("assumed", "bounded") for site in self.sites):
+        certainties = {*(site.sizes for site in self.sites), *(t.sizes for t in self.transfers)}
+        if certainties & {"assumed", "bounded"}:
             rule = f"count as {report.dynamic_size}, or the nearest value in their known range"
             if self.measurement:
                 notes.append(f"Sizes that the inputs do not settle {rule}.")
@@ -99,6 +109,9 @@ class Summary:
         if self.has_kernel_times:
             return []
         notes = []
+        if transfers := self.transfers:
+            floor = spelling.duration(sum(transfer.time_us for transfer in transfers))
+            notes.append(f"Totals leave out the copies and fills, whose floor is {floor}.")
         if setup := [site for site in self.sites if site.initializer]:
             notes.append(
                 f"Totals leave out {spelling.counted(len(setup), 'site')} in initializers, which "

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ridgeline.report import spelling
+from ridgeline.report import spelling, transfers
 from ridgeline.report.columns import NO_VALUE, figures, marks
 from ridgeline.report.rows import Row
 from ridgeline.report.summary import Summary
@@ -49,6 +49,9 @@ def _lines(summary: Summary, width: int) -> Iterator[Text]:
     if summary.rows:
         yield Text()
         yield from _table(summary, reasons, width)
+    if summary.transfers:
+        yield Text("\nCopies and fills:")
+        yield from _transfers(summary)
     if reasons:
         yield Text("\nLeft to IREE:")
     for reason, footnote in reasons.items():
@@ -87,6 +90,12 @@ def _table(summary: Summary, reasons: dict[str, int], width: int) -> Iterator[Te
         if index:
             yield Text(name, style=style or "cyan")
         yield Text(line.rstrip(), style=style)
+
+
+def _transfers(summary: Summary) -> Iterator[Text]:
+    cells = [transfers.TITLES, *transfers.transfer_rows(summary.transfers)]
+    for index, line in enumerate(_aligned(cells, right=len(transfers.FIGURES))):
+        yield Text(line.rstrip(), style="" if index else "bold")
 
 
 def _label_titles(summary: Summary) -> Sequence[str]:

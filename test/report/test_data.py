@@ -16,6 +16,13 @@ def test_a_json_file_reads_back_and_has_totals(tmp_path):
     assert json.loads(text)["totals"]["flops"] == 2**70
 
 
+def test_the_traffic_leaves_out_what_merging_spares(tmp_path):
+    report = report_of(site(0, "a", merged_into=1), site(1, "b", saved_bytes=10**5))
+    ridgeline.report.write(report, tmp_path / "r.json")
+    totals = json.loads((tmp_path / "r.json").read_text())["totals"]
+    assert (totals["bytes"], totals["traffic_bytes"]) == (2_000_000, 1_900_000)
+
+
 def test_a_measurement_names_its_sites_and_kernels(tmp_path):
     report = report_of(site(0, "a"), site(1, "a"))
     ridgeline.report.write(report, tmp_path / "r.json", measurement_of(("a", 2, 40), ("x", 1, 2)))

@@ -1,0 +1,90 @@
+"""Adds a call's copies and fills to the cost report of a module at IREE's `stream` phase.
+
+They are no dispatch sites: IREE settles on them after our passes, as it plans the memory.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from iree.compiler import ir
+
+from ridgeline.dialects.locations import file_position
+from ridgeline.formats.report import REPORT_FUNCTION, REPORT_KEY, CostReport, Transfer
+from ridgeline.ir.valuation import Valuation
+from ridgeline.passes.analysis.calls import entry_points
+from ridgeline.passes.analysis.handles import children, operand_groups, symbol_name
+from ridgeline.passes.analysis.host_sizes import HostSizes
+from ridgeline.passes.analysis.sites import Placements, host_functions
+from ridgeline.report.sizing import given_symbols, resized_transfer
+
+_REFLECTION = "iree.reflection"
+# A driver fills with at most 32 bits, so IREE has kernels for wider patterns.
+_FILL_KERNELS = ("__builtin_fill_", "__builtin_splat_")
+
+
+def embed(module: ir.Operation) -> CostReport | None:
+    """The completed report, if the module has one."""
+    holder = next((op for op in children(module) if symbol_name(op) == REPORT_FUNCTION), None)
+    if holder is None:
+        return None
+    reflection = {named.name: named.attr for named in holder.attributes[_REFLECTION]}
+    report = CostReport.from_json(reflection[REPORT_KEY].value)
+    report = replace(report, transfers=tuple(_read_transfers(module, report)))
+    with module.context:
+        reflection[REPORT_KEY] = ir.StringAttr.get(report.to_json())
+        holder.attributes[_REFLECTION] = ir.DictAttr.get(reflection)
+    return report
+
+
+def _read_transfers(module: ir.Operation, report: CostReport) -> Iterator[Transfer]:
+    functions = host_functions(module)
+    placements = Placements(functions)
+    for function, ops in functions.items():
+        found = [(op, parts) for op in ops if (parts := _parts(op))]
+        if not (found := [each for each in found if not placements.of(each[0]).in_initializer]):
+            continue
+        host, name = HostSizes(function, ops), symbol_name(function)
+        valuation = _assumed_sizes(report, name)
+        for op, (source, target, length) in found:
+            formula, placement = host.read(length).formula, placements.of(op)
+            transfer = Transfer(
+                kind="fill" if source is None else "copy",
+                function=name,
+                source=source and _lifetime(source),
+                target=_lifetime(target),
+                location=file_position(op.location) or None,
+                in_loop=placement.in_loop,
+                in_branch=placement.in_branch,
+                formula=formula,
+            )
+            transfer = resized_transfer(transfer, report.ceilings, valuation)
+            # As for a site, only the inputs of a measurement make sizes `given`.
+            sizes = "assumed" if transfer.sizes == "given" else transfer.sizes
+            yield replace(transfer, sizes=sizes, formula=None if sizes == "static" else formula)
+
+
+def _parts(op: ir.Operation) -> tuple[ir.Value | None, ir.Value, ir.Value] | None:
+    """The source, the target and the length in bytes, if it copies or fills."""
+    match op.name:
+        case "stream.cmd.copy":
+            source, _, _, target, _, _, length = op.operands
+            return source, target, length
+        case "stream.cmd.fill":
+            target, _, _, length, _ = op.operands
+            return None, target, length
+        case "stream.cmd.dispatch" if entry_points(op)[0][0].startswith(_FILL_KERNELS):
+            _, _, (target,), _, _, (length,) = operand_groups(op)
+            return None, target, length
+    return None
+
+
+def _lifetime(resource: ir.Value) -> str:
+    # The bindings have no accessors for this type.
+    return re.sub(r".*<(.*)>", r"\1", str(resource.type))
+
+
+def _assumed_sizes(report: CostReport, function: str) -> Valuation:
+    signatures = (each for each in report.functions if each.name == function and report.shapes)
+    given = next((given_symbols(signature, report.shapes) for signature in signatures), None)
+    return Valuation(report.dynamic_size, given or {})
