@@ -29,6 +29,9 @@ from ridgeline.kernels.families.scatter.schedule import ScatterSchedule
 from ridgeline.kernels.tile.collectives import reduce_lanes
 from ridgeline.targets.gpus import Target
 
+# Each lane loads this many indices before it waits for one.
+_RIVALS_IN_FLIGHT = 8
+
 
 @dataclass(frozen=True)
 class _Place:
@@ -145,9 +148,12 @@ class Scatter:
     def _has_rival(self, kernel: Kernel, update: Value, place: _Place) -> Value:
         wave, found = self.target.wave_size, Variable(constant(0, I1))
         count = kernel.size(self.problem.count, update.dtype)
-        for later in loop(update + 1 + kernel.thread() % wave, count, wave, carry=[found]):
-            other = self._place(kernel, later)
-            found.value |= other.exists & (other.number == place.number)
+        steps = range(0, min(self.problem.count.high, _RIVALS_IN_FLIGHT * wave), wave)
+        first = update + 1 + kernel.thread() % wave
+        for later in loop(first, count, len(steps) * wave, carry=[found]):
+            for step in steps:
+                other = self._place(kernel, minimum(later + step, count - 1))
+                found.value |= other.exists & (other.number == place.number)
         return reduce_lanes(kernel, lambda a, b: [a[0] | b[0]], [found.value], 1, wave)[0]
 
     def _claim(self, kernel: Kernel, update: Value, _: Value) -> None:

@@ -5,7 +5,7 @@
 // CHECK-NOT: transpose_
 // CHECK-LABEL: util.func public @main$async
 // CHECK-NOT: {{stream.cmd.copy.*external|snapshot}}
-// CHECK: stream.cmd.dispatch {{.*}}scatter
+// CHECK: stream.cmd.dispatch @ridge_{{.*}}scatter
 // CHECK-NOT: {{stream.cmd.copy.*external|transpose_}}
 // CHECK: stream.cmd.dispatch {{.*}}batch_matmul
 // CHECK-NOT: {{stream.cmd.copy.*external}}

@@ -1,0 +1,42 @@
+"""The last update of a place counts, and one out of range is dropped."""
+
+import pytest
+from numpy.testing import assert_array_equal
+
+import ridgeline
+from ridgeline.driver.api import compile_to_flow
+from support.interpreting import Interpreted
+from support.scatters import CASES, SCATTERS, SOURCE
+
+
+@pytest.fixture(scope="module", params=["h100", pytest.param("gfx942", marks=pytest.mark.sweep)])
+def program(request):
+    return Interpreted(SOURCE, request.param)
+
+
+@pytest.mark.parametrize(("name", "count"), CASES)
+def test_results(program, name, count):
+    inputs, expected = SCATTERS[name].problem(count)
+    assert_array_equal(program.run(name, *inputs)[0], expected)
+
+
+@pytest.mark.parametrize(("count", "launches"), [(0, 0), (130, 1), (4100, 3)])
+def test_only_many_updates_take_more_than_one_launch(program, count, launches):
+    ran = program.run("rows", *SCATTERS["rows"].problem(count)[0]).launches
+    assert len([launch for launch in ran if "snapshot" not in launch.name]) == launches
+
+
+@pytest.mark.sweep
+def test_a_scatter_that_adds_is_declined():
+    adding = "%sum = arith.addf %new, %old : f16  iree_linalg_ext.yield %sum"
+    _, report = compile_to_flow(SCATTERS["rows"].source("main", adding), target="h100")
+    (scatter,) = (site for site in report.dispatches if site.kind == "scatter")
+    assert scatter.reason == "its scatter combines the updates with the old elements"
+
+
+@pytest.mark.gpu
+def test_on_a_gpu(gpu_target):
+    module = ridgeline.load(ridgeline.compile(SOURCE, target=gpu_target))
+    for name, count in [*CASES, ("rows", 4096), ("rows", 100_000)]:
+        inputs, expected = SCATTERS[name].problem(count)
+        assert_array_equal(module[name](*inputs), expected)
