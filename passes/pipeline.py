@@ -13,6 +13,7 @@ from ridgeline.passes import (
     embed_host_program,
     estimate_costs,
     guard_updates,
+    inline_indices,
     isolate_padding,
     lower_kernels,
     name_dispatches,
@@ -43,6 +44,7 @@ PASSES: Mapping[str, Callable[[ir.Operation, Options], None]] = {
     crop_windows.NAME: crop_windows.run,
     assign_layouts.NAME: assign_layouts.run,
     isolate_padding.NAME: isolate_padding.run,
+    inline_indices.NAME: inline_indices.run,
     **_FLOW_PASSES,
     embed_host_program.NAME: embed_host_program.run,
 }

@@ -37,6 +37,8 @@ _TOOL_FLAGS = {
     "remarks-output-file": "",
 }
 _SECOND_HALF = "ridgeline.driver.second_half"
+# With the copies and fills, which only the second half knows.
+_FULL_REPORT = "report.json"
 _DEMOTE_F64 = "iree-input-demote-f64-to-f32"
 # Our attention reads V where it lies.
 _TRANSPOSE_V = "iree-global-opt-enable-attention-v-transpose"
@@ -94,7 +96,8 @@ class _Compilation:
         if Phase.FLOW <= start <= Phase.HAL and _makes_vmfb(stop, flags) and not is_on_cpu:
             verify = "true" if "verify" not in flags or flags.is_on("verify") else "false"
             others = flags.without(*_TOOL_FLAGS, *_BYTECODE_FLAGS, "verify")
-            arguments, module = [program, to, str(start), verify, *others], _SECOND_HALF
+            arguments = [program, to, self.folder / _FULL_REPORT, str(start), verify, *others]
+            module = _SECOND_HALF
         else:
             phases = f"--compile-from={start}", f"--compile-to={stop}"
             arguments, module = [program, *phases, *flags, "-o", to], ""
@@ -163,7 +166,8 @@ class _Compilation:
                     cause = blame_a_type(module, report, _target(module, self.request)) or error
                 denials.add(suspects(report, error.log), cause)
         denials.warn()
-        return report
+        full = self.folder / _FULL_REPORT
+        return CostReport.from_json(full.read_bytes()) if full.exists() else report
 
     def _run_passes(self, flow: Path, processed: Path, denied: frozenset[str]) -> CostReport:
         from ridgeline.passes.pipeline import run_pipeline

@@ -22,6 +22,7 @@ def passes_for(program: Path, request: Request) -> list[str]:
     elif request.options.kernels:
         signs["assign_layouts"] = _CONVOLUTIONS
         signs["isolate_padding"] = [*_CONVOLUTIONS, *_POOLS]
+        signs["inline_indices"] = [b"scatter"]
     with program.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return [name for name, words in signs.items() if any(re.search(w, data) for w in words)]
 
