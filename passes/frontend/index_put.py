@@ -1,0 +1,165 @@
+"""`target[indices] = values`, as a scatter of whole slices.
+
+IREE would scatter single elements, by a tensor with every coordinate of each. It also takes a
+negative index as it stands.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import flow, linalg, tensor
+
+from ridgeline.ir import dtypes
+from ridgeline.kernels.builder.values import Value, constant, mlir_type, select
+from ridgeline.passes.frontend.nests import extent, split_mixed
+from ridgeline.passes.frontend.table import rule
+from ridgeline.passes.frontend.tensors import I64, Extent, Tensor, emit
+
+_TO_THE_END = 2**63 - 1
+_INDEX_TYPES = ("si32", I64)
+
+
+@rule("aten.index_put", "aten.index_put.hacked_twin")
+def index_put(
+    target: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool
+) -> Tensor | None:
+    given = {axis: index for axis, index in enumerate(indices) if index}
+    if accumulate is not False or not given or len(indices) > target.rank:
+        return None
+    if any(index.dtype not in _INDEX_TYPES for index in given.values()):
+        return None
+    if "complex" in target.dtype or any(0 in x.shape for x in (target, values, *given.values())):
+        return None
+    rank, depth = max(1, *(index.rank for index in given.values())), max(given) + 1
+    given = {axis: index.to(I64).with_rank(rank) for axis, index in given.items()}
+
+    # The indices' own axes stand where the indexed ones did if those are adjacent, and else first.
+    spanned = [axis for axis in range(depth) if axis not in given]
+    first = min(given) if len(given) == depth - min(given) else 0
+    sizes = [target.size(axis) for axis in range(target.rank) if axis not in given]
+    sizes[first:first] = [_broadcast_size(list(given.values()), axis) for axis in range(rank)]
+    batch = range(len(spanned) + rank)
+    own = batch[first : first + rank]
+    walks = dict(zip(spanned, (axis for axis in batch if axis not in own), strict=True))
+    updates = _broadcast(values.to(target.dtype), sizes)
+
+    # Axes of extent 1 would keep the scatter from being fused with what computes its updates.
+    loops = [axis for axis in batch if updates.shape[axis] != 1] or [0]
+    for axis in reversed([axis for axis in batch if axis not in loops]):
+        updates = updates.squeeze(axis)
+    loop_of = {axis: loops.index(axis) for axis in loops}
+    original, slices = _builtin(target), _builtin(updates)
+    coordinates = _coordinates(
+        original,
+        [extent(slices, loop) for loop in range(len(loops))],
+        {axis: _builtin(index) for axis, index in given.items()},
+        index_loops=[loop_of.get(axis) for axis in own],
+        walks={axis: loop_of.get(along) for axis, along in walks.items()},
+    )
+    updated = _scatter(slices, coordinates, original, depth)
+    op = ir.Operation.create("torch_c.from_builtin_tensor", [target.type.mlir], [updated])
+    return replace(target, value=op.result)
+
+
+@rule("aten.slice_scatter")
+def whole_slice_scatter(
+    target: Tensor, source: Tensor, dim: int, start: Any, stop: Any, step: Any
+) -> Tensor | None:
+    """Each `:` before an index leaves one of these, and at a dynamic size IREE copies for it."""
+    is_whole = start in (None, 0) and stop in (None, _TO_THE_END) and step == 1
+    return source if is_whole and source.rank == target.rank else None
+
+
+def _broadcast_size(tensors: Sequence[Tensor], axis: int) -> Extent:
+    known = max(x.shape[axis] or 0 for x in tensors)
+    return known if known > 1 else min(tensors, key=lambda x: x.shape[axis] or 0).size(axis)
+
+
+def _broadcast(values: Tensor, sizes: Sequence[Extent]) -> Tensor:
+    """A size that only one side knows becomes static, as IREE's scatter requires."""
+    while values.rank > len(sizes):
+        values = values.squeeze(0)
+    values = values.with_rank(len(sizes))
+    pairs = list(zip(values.shape, sizes, strict=True))
+    known = tuple(size if own is None and isinstance(size, int) else own for own, size in pairs)
+    if known != values.shape:
+        exact = replace(values.type, shape=known)
+        values = Tensor(emit("tensor_static_info_cast", [values], [exact.mlir])[0], exact)
+    wanted = [size if own == 1 else own or size for own, size in pairs]
+    return values.expand(wanted) if any(own == 1 != size for own, size in pairs) else values
+
+
+def _builtin(x: Tensor) -> ir.Value:
+    result = ir.Type.parse(x.type.builtin)
+    return ir.Operation.create("torch_c.to_builtin_tensor", [result], [x.value]).result
+
+
+def _coordinates(
+    target: ir.Value,
+    batch: Sequence[int | ir.Value],
+    given: Mapping[int, ir.Value],
+    index_loops: Sequence[int | None],
+    walks: Mapping[int, int | None],
+) -> ir.Value:
+    """For each point of the `batch`, a coordinate on each of the target's leading axes.
+
+    That is an index which is `given` over the `index_loops`, or else the position of the loop that
+    `walks` the axis. None stands for a loop of one iteration.
+    """
+    depth = len(given) + len(walks)
+    shape = [*batch, depth] if depth > 1 else batch
+    rank = len(shape)
+    lengths = {axis: _as_i64(extent(target, axis)) for axis in given}
+
+    def index_map(index: ir.Value) -> ir.AffineMap:
+        results = [
+            ir.AffineConstantExpr.get(0) if loop is None or n == 1 else ir.AffineDimExpr.get(loop)
+            for loop, n in zip(index_loops, index.type.shape, strict=True)
+        ]
+        return ir.AffineMap.get(rank, 0, results)
+
+    def position(loop: int | None) -> Value:
+        return _as_i64(0 if loop is None else linalg.IndexOp(loop).result)
+
+    element = mlir_type(dtypes.I64)
+    init = tensor.EmptyOp(shape, element).result
+    maps = [*map(index_map, given.values()), ir.AffineMap.get_identity(rank)]
+    op = linalg.GenericOp([init.type], list(given.values()), [init], maps, ["parallel"] * rank)
+    block = op.regions[0].blocks.append(*[element] * len(maps))
+    with ir.InsertionPoint(block):
+        coordinates = {axis: position(loop) for axis, loop in walks.items()}
+        for axis, argument in zip(given, block.arguments, strict=False):
+            index = Value(argument, dtypes.I64)
+            coordinates[axis] = select(index < 0, index + lengths[axis], index)
+        chosen = coordinates[0]
+        for axis in range(1, depth):
+            chosen = select(position(rank - 1) == axis, coordinates[axis], chosen)
+        linalg.YieldOp([chosen.ir])
+    # IREE's own code for a scatter fails, or is wrong, if it fuses this into it.
+    region = flow.DispatchRegionOp([init.type], split_mixed(shape)[0], [])
+    with ir.InsertionPoint(region.body.blocks.append()):
+        op.operation.move_before(flow.ReturnOp([op.result]).operation)
+    return region.results[0]
+
+
+def _as_i64(number: int | ir.Value) -> Value:
+    is_static = isinstance(number, int)
+    return constant(number, dtypes.I64) if is_static else Value(number, dtypes.INDEX).to(dtypes.I64)
+
+
+def _scatter(slices: ir.Value, coordinates: ir.Value, original: ir.Value, depth: int) -> ir.Value:
+    attributes = {
+        "dimension_map": ir.DenseI64ArrayAttr.get(list(range(depth))),
+        # PyTorch leaves open which of repeated indices wins, so IREE may write them in parallel.
+        "unique_indices": ir.BoolAttr.get(True),
+    }
+    operands = [slices, coordinates, original]
+    op = ir.Operation.create(
+        "iree_linalg_ext.scatter", [original.type], operands, attributes, regions=1
+    )
+    block = op.regions[0].blocks.append(*[original.type.element_type] * 2)
+    with ir.InsertionPoint(block):
+        ir.Operation.create("iree_linalg_ext.yield", [], [block.arguments[0]])
+    return op.result
