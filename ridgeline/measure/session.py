@@ -65,6 +65,8 @@ class Session:
 
     def __enter__(self) -> Self:
         try:
+            # Before any other thread starts, which would take the signal that this one holds.
+            _start_fork_server(self._pack)
             with ThreadPoolExecutor() as background:
                 background.submit(preload, self._pack, _START_TIMEOUT_S)
                 self.setting = self._start()
@@ -113,10 +115,6 @@ class Session:
 
     def _start(self) -> Setting:
         context = multiprocessing.get_context("forkserver")
-        # Importing PyTorch takes seconds and touches no GPU, so all workers can share one import.
-        shared = [__name__, "torch"] if wants_torch(self._pack.manifest) else [__name__]
-        context.set_forkserver_preload(shared)
-        _start_fork_server()
         self._pipe, theirs = context.Pipe()
         self._worker = context.Process(target=_serve, args=(theirs,))
         self._worker.start()
@@ -154,7 +152,10 @@ class Session:
         self._worker = None
 
 
-def _start_fork_server() -> None:
+def _start_fork_server(pack: Pack) -> None:
+    # Importing PyTorch takes seconds and touches no GPU, so all workers can share one import.
+    shared = [__name__, "torch"] if wants_torch(pack.manifest) else [__name__]
+    forkserver.set_forkserver_preload(shared)
     # Starting the tracker would let signals in again.
     resource_tracker.ensure_running()
     # Ctrl-C reaches every process, and this one would print a traceback while it imports.
