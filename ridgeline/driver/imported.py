@@ -12,11 +12,16 @@ from ridgeline.driver.request import Request
 # One search for each, since a pattern that starts with a word is found fastest.
 _CONVOLUTIONS = [rb"conv(olution|_?[123]d|_transpose)", rb"onnx\.(QLinear)?Conv"]
 _POOLS = [rb"pool(ing_n|[123]d)", rb"onnx\.\w+Pool"]
+_SCATTERS = [b"scatter", b"Scatter", rb"index_(put|add|copy)"]
 
 
 def passes_for(program: Path, request: Request) -> list[str]:
     """The modules of those that may have work. Most programs need none, and so no stop."""
-    signs = {"widen_conversions": [b",ui8>"], "crop_windows": [*_CONVOLUTIONS, *_POOLS]}
+    signs = {
+        "widen_conversions": [b",ui8>"],
+        "crop_windows": [*_CONVOLUTIONS, *_POOLS],
+        "isolate_updates": _SCATTERS,
+    }
     if not names_a_gpu(request.flags):
         signs["spell_out_attention"] = [b"attention", b"Attention"]
     elif request.options.kernels:

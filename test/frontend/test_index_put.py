@@ -73,6 +73,23 @@ def test_each_form_on_our_kernels(name, dynamic):
     assert_ours_as_eager(*form(name), dynamic=dynamic)
 
 
+OWN_ROWS = {
+    "slice": lambda x, at: x.index_put((at,), x[:2]),
+    "computed": lambda x, at: (y := x + 1).index_put((at,), y[:2] * 2),
+    "gathered": lambda x, at: x.index_put((at,), x[1 - at] + 1),
+    "accumulated": lambda x, at: x.index_put((at,), x[: at.shape[0]], accumulate=True),
+    "scattered": lambda x, at: x.scatter(0, at[:, None].expand(2, 8), x[:2]),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize(
+    "name", ["slice", *(pytest.param(name, marks=pytest.mark.sweep) for name in [*OWN_ROWS][1:])]
+)
+def test_updates_from_the_target_are_its_old_rows(assert_as_eager, name, dynamic):
+    assert_as_eager(OWN_ROWS[name], torch.randn(4, 8), torch.tensor([1, 0]), dynamic=dynamic)
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("count", [2, 4])
 def test_our_kernel_reads_the_old_rows_of_its_own_target(count):
