@@ -6,7 +6,7 @@ each group's fastest candidate. A tuning file may then replace that candidate.
 
 import math
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -32,10 +32,12 @@ from ridgeline.passes.costing.traffic import count_bytes
 from ridgeline.passes.fusion.attention import find_cores, gather_attention
 from ridgeline.passes.fusion.groups import Group, form_groups, sites_outside
 from ridgeline.passes.fusion.padding import gather_padding
+from ridgeline.passes.fusion.subgraphs import cover
 from ridgeline.passes.lowering.placement import packs_loosely
 from ridgeline.passes.options import Options
 from ridgeline.passes.selection.selector import Candidate, Selector
 from ridgeline.passes.selection.tuned import TunedChoices
+from ridgeline.passes.selection.weights import ColdWeights
 
 NAME = "ridge-select-kernels"
 
@@ -89,22 +91,31 @@ class Selection:
         self._options = options
         self._assumed = AssumedSizes(module, options)
         self._sites = sites
-        self._unfused_attention: set[Site] = set()
+        self._weights = ColdWeights(sites, options.target)
         self._known: dict[Hashable, Candidate | str] = {}
         self._last_resorts: dict[Hashable, Candidate | None] = {}
+        self._unfused_attention: set[Site] = set()
 
     def outcomes(self) -> Iterator[tuple[Group, Candidate | str]]:
         attention = gather_attention(self._sites, self._grade)
         rest = sites_outside(attention, self._sites)
         self._unfused_attention = {s for core in find_cores(rest, lambda _: 1) for s in core.sites}
-        padded = gather_padding(rest, lambda group: isinstance(self._outcome(group), Candidate))
-        groups = form_groups(rest, self._join, attention, list(padded))
+        padded = list(gather_padding(rest, lambda g: isinstance(self._outcome(g), Candidate)))
+        groups = form_groups(rest, self._join, attention, padded)
+        fixed = self._unfused_attention.union(*(g.sites for g in (*attention, *padded)))
+        groups = cover(groups, fixed, self._is_proposed, self._is_gain)
         return ((group, self._outcome(group)) for group in groups)
 
     def request(self, group: Group) -> Request:
         options, assumed = self._options, self._assumed.of(group.leader)
         must_be_ours = group.principal in self._unfused_attention
-        return Request(options.target, assumed, options.allow_tf32, must_be_ours=must_be_ours)
+        return Request(
+            options.target,
+            assumed,
+            options.allow_tf32,
+            must_be_ours=must_be_ours,
+            cold_bytes=self._weights.bytes_read_by(group),
+        )
 
     def settle_costs(self, group: Group, candidate: Candidate) -> Size:
         """Gives the bytes that the kernel spares its sites. Some FLOPs are also counted anew."""
@@ -132,6 +143,25 @@ class Selection:
         is_gain = self._time_us(joined) < self._time_us(producer) + self._time_us(consumer)
         return joined if is_gain else None
 
+    def _is_proposed(self, earlier: Group, later: Group) -> bool:
+        """Whether a family asks for the two. Whatever stays IREE's is left as it is."""
+        is_pinned = self._options.pin_of(later.leader.function) is not None
+        return any(family.covers(earlier.dispatch, later.dispatch) for family in FAMILIES) and (
+            is_pinned or self._time_us(earlier) + self._time_us(later) < math.inf
+        )
+
+    def _is_gain(self, joined: Group, parts: Sequence[Group]) -> bool:
+        """Whether it takes less time and fewer launches. A pinned function is to be one kernel."""
+        if self._options.pin_of(joined.leader.function):
+            return True
+        outcomes = (self._outcome(group, is_final=False) for group in (joined, *parts))
+        candidates = [outcome for outcome in outcomes if isinstance(outcome, Candidate)]
+        if len(candidates) <= len(parts):
+            return False
+        whole, *apart = candidates
+        is_faster = whole.time_us < sum(each.time_us for each in apart)
+        return is_faster and whole.launches < sum(each.launches for each in apart)
+
     def _grade(self, group: Group) -> int:
         """Attention is fused wherever it can be. Failing that, IREE's op is cut into parts."""
         if isinstance(self._outcome(group, is_final=False), Candidate):
@@ -152,7 +182,7 @@ class Selection:
             return "its kernel failed to compile"
         request, pin = self.request(group), options.pin_of(site.function)
         sizes = map(request.assumed, group.dispatch.symbols)
-        key = group.dispatch, pin, request.must_be_ours, *sizes
+        key = group.dispatch, pin, request.must_be_ours, request.cold_bytes, *sizes
         if key not in self._known:
             try:
                 candidate = (

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 Problem = TypeVar("Problem")
 Schedule = TypeVar("Schedule")
 
+# Of a target's launch time, what even the shortest kernel takes.
+_LEAST_LAUNCH_SHARE = 0.6
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -59,7 +62,8 @@ class Request:
     """What is asked of a family, beside the dispatch itself.
 
     `correct` is the ranker's method of that name, where it has learnt this family on this target.
-    Work that `must_be_ours` is not to be declined for IREE's sake.
+    Work that `must_be_ours` is not to be declined for IREE's sake. So many `cold_bytes` of its
+    operands cannot be in the L2 cache.
     """
 
     target: Target
@@ -67,6 +71,7 @@ class Request:
     allow_tf32: bool = False
     correct: Callable[..., list[float]] | None = None
     must_be_ours: bool = False
+    cold_bytes: int = 0
 
     def expected(self, formula: SizeLike) -> int:
         """A size as the estimates take it. Speed may depend on this, but never the result."""
@@ -167,6 +172,26 @@ class Family(ABC, Generic[Problem, Schedule]):
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
         """Whether to be offered these two as one dispatch, where one feeds only the other."""
         return False
+
+    def covers(self, earlier: Dispatch, later: Dispatch) -> bool:
+        """Whether to be offered these two as one, whatever else uses their results.
+
+        They are asked after those that it `merges`. One feeds the other, or they share an input.
+        """
+        return False
+
+    def latency_us(self, problem: Problem, schedule: Schedule, target: Target) -> float:
+        """The part of `time_us` that it would take with next to no work, which siblings share."""
+        return _LEAST_LAUNCH_SHARE * target.launch_us
+
+    def allows(self, problem: Problem, schedule: Schedule, target: Target) -> bool:
+        """Whether a schedule that was made for another problem is right for this, at every size."""
+        return schedule in self.schedules(problem, target)
+
+    @property
+    def ranked_as(self) -> str:
+        """The name of the family whose ranker it uses."""
+        return self.name
 
     def plan(
         self, problem: Problem, variants: Sequence[Variant[Schedule]], target: Target

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cmp_to_key
 
 from iree.compiler import ir
 
@@ -11,14 +12,24 @@ from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.merging import argument_count, merge
 from ridgeline.ir.sizes import Symbol
 from ridgeline.passes.analysis import Site
-from ridgeline.passes.analysis.aliasing import RESHAPE, is_overwritten_before, overlapped
+from ridgeline.passes.analysis.aliasing import (
+    RESHAPE,
+    destinations,
+    is_overwritten_before,
+    origin,
+    overlapped,
+    readers,
+    updated_operands,
+)
+from ridgeline.passes.analysis.handles import attribute_of
 
 
 @dataclass(frozen=True)
 class Group:
-    """`sites` are in program order. The last one leads: its place and results are the group's.
+    """`sites` are in program order. The last one leads: the group runs in its place.
 
-    `absorbed` are the ops before the leader whose results the group never puts in memory.
+    `absorbed` are the ops before the leader that go with it. Whatever else uses one of the group's
+    `results` comes after the leader, so groups form no cycle.
     """
 
     sites: tuple[Site, ...]
@@ -46,6 +57,23 @@ class Group:
 
         return max(self.sites, key=rank)
 
+    @property
+    def delayed(self) -> list[ir.Operation]:
+        """The reshapes of its results that stand before the leader, and must move to its place."""
+        reshapes = (op for value in self.results.values() for op in self._reshapes(value))
+        return [op for op in reshapes if op.is_before_in_block(self.leader.op)]
+
+    @property
+    def ops(self) -> list[ir.Operation]:
+        """All that it stands for, in program order."""
+        order = cmp_to_key(lambda one, other: -1 if one.is_before_in_block(other) else 1)
+        return sorted((*self.absorbed, *self.delayed, self.leader.op), key=order)
+
+    @property
+    def inputs(self) -> list[ir.Value]:
+        """The tensors that it reads or updates."""
+        return [self.operands[b.id] for b in self.dispatch.buffers if b.access != "writeonly"]
+
     def updates(self, other: "Group") -> bool:
         tied = [value for at, value in self.operands.items() if at in self.results]
         return any(result in tied for result in other.results.values())
@@ -58,31 +86,46 @@ class Group:
         return user if user is not None and user.block == self.leader.op.block else None
 
     def users(self) -> set[ir.Operation]:
-        """The ops that use its results, perhaps reshaped."""
-        reshapes = self._reshapes()
-        values = (*self.results.values(), *(reshape.result for reshape in reshapes))
-        return {use.owner.operation for value in values for use in value.uses}.difference(reshapes)
+        """The other ops that use its results, perhaps reshaped."""
+        return {user for value in self.results.values() for user in self._users_of(value)}
 
     def feeds_only(self, consumer: "Group") -> bool:
-        users, ops = self.users(), {site.op for site in consumer.sites}
-        return bool(users) and users <= ops and self.leader.op.block == consumer.leader.op.block
+        is_beside = self.leader.op.block == consumer.leader.op.block
+        return is_beside and bool(self.users()) and not self._kept(consumer)
+
+    def can_wait_for(self, later: "Group") -> bool:
+        """Whether it can do its reads and make its results in the place of `later`."""
+        start, place = self.leader.op, later.leader.op
+        if start.block != place.block or _affinity(start) != _affinity(place):
+            return False
+        inside = {site.op for site in later.sites}
+        for result in self._kept(later).values():
+            # IREE would write such a result straight into memory that `later` may yet read.
+            if any(True for _ in destinations(result)):
+                return False
+            if not all(_follows(user, place) for user in self._users_of(result) - inside):
+                return False
+        read = (self.operands[b.id] for b in self.dispatch.buffers if b.access == "readonly")
+        return not any(
+            is_overwritten_before(value, place) or _is_updated_between(value, start, place)
+            for value in read
+        )
 
     def followed_by(self, consumer: "Group", *, reindexes: bool = False) -> "Group | None":
-        """This group and the only one that it feeds as one, if their dispatches can be merged."""
-        # Merging puts this group's reads off until the consumer runs.
-        read = (self.operands[b.id] for b in self.dispatch.buffers if b.access == "readonly")
-        if any(is_overwritten_before(value, consumer.leader.op) for value in read):
+        """This group and a later one as one, if their dispatches can be merged."""
+        if not self.can_wait_for(consumer):
             return None
+        kept = self._kept(consumer)
         held = {
             self.results.get(buffer.id) or self.operands[buffer.id]: buffer.id
             for buffer in self.dispatch.buffers
         }
         absorbed = [*self.absorbed, self.leader.op]
-        for reshape in self._reshapes():
-            held[reshape.result] = held[reshape.operands[0]]
-            absorbed.append(reshape)
+        for at, result in self.results.items():
+            held |= {reshape.result: at for reshape in self._reshapes(result)}
+            absorbed += () if at in kept else self._reshapes(result)
         same = {at: held[value] for at, value in consumer.operands.items() if value in held}
-        dispatch = merge(self.dispatch, consumer.dispatch, same, reindexes=reindexes)
+        dispatch = merge(self.dispatch, consumer.dispatch, same, kept=kept.keys(), reindexes=reindexes)
         if dispatch is None:
             return None
         shift = argument_count(self.dispatch)
@@ -91,15 +134,48 @@ class Group:
             tuple(sorted((*self.sites, *consumer.sites), key=lambda site: site.id)),
             dispatch,
             {**{at: value for at, value in self.operands.items() if at < shift}, **operands},
-            {same.get(at, at + shift): value for at, value in consumer.results.items()},
+            kept | {same.get(at, at + shift): value for at, value in consumer.results.items()},
             {**self.symbols, **consumer.symbols},
             (*absorbed, *consumer.absorbed),
         )
         return None if overlapped(merged.operands, merged.results) else merged
 
-    def _reshapes(self) -> list[ir.Operation]:
-        users = (use.owner.operation for value in self.results.values() for use in value.uses)
+    def _kept(self, later: "Group") -> dict[int, ir.Value]:
+        """The results that are also used outside `later`."""
+        inside = {site.op for site in later.sites}
+        return {at: v for at, v in self.results.items() if not self._users_of(v) <= inside}
+
+    def _users_of(self, result: ir.Value) -> set[ir.Operation]:
+        reshapes = self._reshapes(result)
+        values = (result, *(reshape.result for reshape in reshapes))
+        users = {use.owner.operation for value in values for use in value.uses}
+        return users.difference(reshapes, (site.op for site in self.sites))
+
+    def _reshapes(self, result: ir.Value) -> list[ir.Operation]:
+        users = (use.owner.operation for use in result.uses)
         return [op for op in users if op.name == RESHAPE and op.block == self.leader.op.block]
+
+
+def _affinity(op: ir.Operation) -> ir.Attribute | None:
+    return attribute_of(op, "stream.affinity")
+
+
+def _follows(op: ir.Operation, place: ir.Operation) -> bool:
+    """Whether it comes later in the same block, perhaps within a loop or a branch there."""
+    while op.block != place.block and op.parent.name != "builtin.module":
+        op = op.parent.operation
+    return bool(op.block == place.block and place.is_before_in_block(op))
+
+
+def _is_updated_between(tensor: ir.Value, start: ir.Operation, end: ir.Operation) -> bool:
+    source = origin(tensor)
+    return any(
+        op != end
+        and _follows(op, start)
+        and not _follows(op, end)
+        and any(origin(op.operands[at]) == source for at in updated_operands(op))
+        for op in readers(source)
+    )
 
 
 def sites_outside(groups: Iterable[Group], sites: Iterable[Site]) -> list[Site]:

@@ -9,24 +9,34 @@ from typing import Any
 from ridgeline.errors import Declined
 from ridgeline.formats.picks import Pick, schedule_of, settings_of
 from ridgeline.ir.dispatch import Dispatch
+from ridgeline.kernels.families.elementwise.family import start_us
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
 from ridgeline.kernels.families.registry import FAMILIES, find_family
 from ridgeline.kernels.families.snapshots import Match, find_match
 from ridgeline.passes.lowering.launches import interfaces
 from ridgeline.passes.options import Options
 from ridgeline.ranker.model import Ranker, read_ranker
+from ridgeline.targets.roofline import estimate_time
+
+# The share of the bandwidth that a kernel which only streams can reach.
+_MEMORY_EFFICIENCY = 0.92
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """`time_us` is for `variants[expected]`, which applies at the expected sizes."""
+    """`launches` and the times are for `variants[expected]`, which applies at the expected sizes.
+
+    `warm_us` is the family's own prediction, which takes no operand to be cold.
+    """
 
     family: Family[Any, Any]
     problem: Any
     variants: tuple[Variant[Any], ...]
     expected: int
     plan: tuple[Launch, ...]
+    launches: int
     time_us: float
+    warm_us: float
     chosen_by: str
 
     @property
@@ -62,11 +72,33 @@ class SearchSpace:
         plan = self.match.plan(self.family, variants, request.target)
         interfaces(self.dispatch, plan)
         expected = max(range(len(variants)), key=lambda at: request.expected(variants[at].when))
-        time_us = self.time_us(variants[expected].schedule)
-        chosen_by = "ranker" if request.correct else "analytic"
+        launches = sum(request.expected(launch.when) for launch in plan)
+        warm_us = self.time_us(variants[expected].schedule)
         return Candidate(
-            self.family, self.problem, tuple(variants), expected, plan, time_us, chosen_by
+            self.family,
+            self.problem,
+            tuple(variants),
+            expected,
+            plan,
+            launches,
+            time_us=max(warm_us, _cold_us(request, launches)),
+            warm_us=warm_us,
+            chosen_by="ranker" if request.correct else "analytic",
         )
+
+
+def _cold_us(request: Request, launches: int) -> float:
+    """The least time with the cold operands. Gemms are timed, and so predicted, in a warm cache."""
+    if not request.cold_bytes:
+        return 0.0
+    reading = estimate_time(
+        request.target,
+        flops={},
+        bytes=request.cold_bytes,
+        launches=0,
+        memory_efficiency=_MEMORY_EFFICIENCY,
+    )
+    return reading.time_us + launches * start_us(request.target)
 
 
 class Selector:
@@ -99,7 +131,7 @@ class Selector:
                 refusals.append(refusal)
         if refusals and not candidates:
             raise refusals[0]
-        return min(candidates, key=lambda candidate: candidate.time_us, default=None)
+        return min(candidates, key=lambda each: (each.time_us, each.warm_us), default=None)
 
     def pinned(self, dispatch: Dispatch, request: Request, pick: Pick) -> Candidate:
         space = self.space_of(pick.kernel, dispatch, request)
@@ -136,7 +168,7 @@ class Selector:
             return None
         if family.name in self._options.denied:
             raise Declined(f"the {family.name} kernel failed to compile")
-        if self._ranker and self._ranker.serves(family.name, request.target):
+        if self._ranker and self._ranker.serves(family.ranked_as, request.target):
             request = replace(request, correct=self._ranker.correct)
         return SearchSpace(family, match, dispatch, request)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import count
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeGuard
 
 from ridgeline.ir.bodies import Body, Extract, ScalarArgument
 from ridgeline.ir.dtypes import DType
@@ -189,10 +189,7 @@ class Dispatch:
 
     @property
     def first_reduction(self) -> LoopNest | Softmax | None:
-        for op in self.ops:
-            if isinstance(op, Softmax) or (isinstance(op, LoopNest) and op.reduction_loops):
-                return op
-        return None
+        return next(filter(is_reduction, self.ops), None)
 
     @property
     def is_parallel(self) -> bool:
@@ -213,6 +210,10 @@ class Dispatch:
     @cached_property
     def _definitions(self) -> dict[int, tuple[Op, Tensor]]:
         return {tensor.id: (op, tensor) for op in self.ops for tensor in results_of(op)}
+
+
+def is_reduction(op: Op) -> TypeGuard[LoopNest | Softmax]:
+    return isinstance(op, Softmax) or (isinstance(op, LoopNest) and bool(op.reduction_loops))
 
 
 def results_of(op: Op) -> tuple[Tensor, ...]:

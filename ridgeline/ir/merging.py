@@ -1,4 +1,4 @@
-"""Reads two dispatches, of which the first feeds the second, as one."""
+"""Reads two dispatches, of which the first may feed the second, as one."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -31,20 +31,28 @@ def argument_count(dispatch: Dispatch) -> int:
 
 
 def merge(
-    producer: Dispatch, consumer: Dispatch, same: Mapping[int, int], *, reindexes: bool = False
+    producer: Dispatch,
+    consumer: Dispatch,
+    same: Mapping[int, int],
+    *,
+    kept: Set[int] = frozenset(),
+    reindexes: bool = False,
 ) -> Dispatch | None:
-    """One dispatch that does the work of both.
+    """One dispatch that does the work of both, and still stores the producer's `kept` buffers.
 
     `same` maps a consumer's buffer to the producer's buffer that holds the same tensor, perhaps
     reshaped. The answer is None unless every result is stored whole and loaded whole, or the
     consumer fills in other parts of the only result. A copy that the consumer updates throughout
-    is not made: the consumer reads its source, and writes its buffer afresh.
+    is not made: the consumer reads its source, and writes its buffer afresh. A result that is kept
+    need not be loaded at all.
 
     If it `reindexes`, it also splits loops whose indices are used as numbers, and the consumer may
     load windows of a result.
     """
     updated = {b.id for b in consumer.buffers if b.id in same and b.access == "readwrite"}
     rewritten = {store.view.buffer.id for store in consumer.stores if store.view.is_dense}
+    if updated and kept:
+        return None
     if updated and not (producer.is_copy and updated <= rewritten):
         return _side_by_side(producer, consumer, same)
     if not producer.stores or (alike := _alike(producer, consumer, same, reindexes)) is None:
@@ -52,7 +60,7 @@ def merge(
     producer, consumer = alike
     buffers = {buffer.id: buffer for buffer in producer.buffers}
     stored = {store.view.buffer.id: store for store in producer.stores}
-    if len(stored) != len(producer.stores) or not stored.keys() <= set(same.values()):
+    if len(stored) != len(producer.stores) or not stored.keys() <= {*kept, *same.values()}:
         return None
     if not all(s.view.is_dense for s in stored.values()):
         return None
@@ -64,7 +72,7 @@ def merge(
         return None
 
     forwarded: dict[int, Tensor] = {}
-    kept: list[Op] = []
+    rest: list[Op] = []
     loaded = {op.view: op.result for op in producer.ops if isinstance(op, Load)}
     for op in consumer.ops:
         if isinstance(op, Load) and op.view.buffer.id in same:
@@ -77,14 +85,15 @@ def merge(
             if view in loaded:
                 forwarded[op.result.id] = loaded[view]
                 continue
-        kept.append(op)
+        rest.append(op)
 
-    both = _in_sequence(producer, replace(consumer, ops=tuple(kept)), same, forwarded)
-    gone = stored.keys() - {same[own] for own in updated}
+    both = _in_sequence(producer, replace(consumer, ops=tuple(rest)), same, forwarded)
+    gone = stored.keys() - kept - {same[own] for own in updated}
+    spared = [store for at, store in stored.items() if at not in kept]
     return replace(
         both,
         buffers=tuple(buffer for buffer in both.buffers if buffer.id not in gone),
-        ops=tuple(op for op in both.ops if op not in producer.stores),
+        ops=tuple(op for op in both.ops if op not in spared),
     )
 
 
@@ -146,20 +155,30 @@ def _in_sequence(
 def _alike(
     producer: Dispatch, consumer: Dispatch, same: Mapping[int, int], reindexes: bool
 ) -> tuple[Dispatch, Dispatch] | None:
-    """Both, with their loops split until the first result is loaded in the shape it is stored."""
+    """Both, with their loops split until each result is loaded in the shape it is stored."""
     store = producer.stores[0]
     loads = (op for op in consumer.ops if isinstance(op, Load))
     load = next((op for op in loads if same.get(op.view.buffer.id) == store.view.buffer.id), None)
     if load is not None and reindexes and not load.view.is_dense:
         windowed = _through_windows(consumer, load.view.buffer, store.view.shape)
         return (producer, windowed) if windowed else None
-    if load is None or load.view.shape == store.view.shape:
-        return producer, consumer
-    if (factorings := common_factorings(store.view.shape, load.view.shape)) is None:
-        return None
-    first = split_axes(producer, store.value, factorings[0], reindexes=reindexes)
-    second = split_axes(consumer, load.result, factorings[1], reindexes=reindexes)
-    return (first, second) if first and second else None
+    stored = {store.view.buffer.id: number for number, store in enumerate(producer.stores)}
+    # Splitting keeps the ops in their places.
+    for position in range(len(consumer.ops)):
+        op = consumer.ops[position]
+        if not isinstance(op, Load) or same.get(op.view.buffer.id) not in stored:
+            continue
+        store = producer.stores[stored[same[op.view.buffer.id]]]
+        if op.view.shape == store.view.shape:
+            continue
+        if (factorings := common_factorings(store.view.shape, op.view.shape)) is None:
+            return None
+        first = split_axes(producer, store.value, factorings[0], reindexes=reindexes)
+        second = split_axes(consumer, op.result, factorings[1], reindexes=reindexes)
+        if first is None or second is None:
+            return None
+        producer, consumer = first, second
+    return producer, consumer
 
 
 def _through_windows(dispatch: Dispatch, buffer: Buffer, shape: Shape) -> Dispatch | None:

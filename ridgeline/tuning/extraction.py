@@ -45,7 +45,7 @@ class Extract:
 
 
 def extract(module: ir.Operation, group: Group) -> Extract:
-    ops = [*group.absorbed, group.leader.op]
+    ops = group.ops
     ops[:0] = _fills(ops, group)
     inner = {result for op in ops for result in op.results}
     outer = list(dict.fromkeys(value for op in ops for value in op.operands if value not in inner))

@@ -6,11 +6,17 @@ from functools import cached_property
 from itertools import product
 from typing import TypeAlias
 
+from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch, Opaque
 from ridgeline.ir.sizes import Size, SizeLike, divides, less, size
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
 from ridgeline.kernels.families.reduction.generator import reduction_launches
-from ridgeline.kernels.families.reduction.matching import ARG_COMPARE, extents_of, match_reduction
+from ridgeline.kernels.families.reduction.matching import (
+    ARG_COMPARE,
+    extents_of,
+    is_foreign,
+    match_reduction,
+)
 from ridgeline.kernels.families.reduction.problem import VECTOR_BYTES, ReductionProblem
 from ridgeline.kernels.families.reduction.schedule import (
     FITTED,
@@ -65,6 +71,8 @@ _ENOUGH_BYTES_PER_THREAD = 16
 # Shares of the target's launch time: for a kernel itself, and for each all-reduce.
 _LAUNCH_SHARE = 0.45
 _ALL_REDUCE_SHARE = 0.2
+# Of the time for work that every row repeats, the share that the loads are not taken to hide.
+_EXPOSED_SHARE = 0.5
 
 
 class ReductionFamily(Family[ReductionProblem, ReductionSchedule]):
@@ -94,6 +102,11 @@ class ReductionFamily(Family[ReductionProblem, ReductionSchedule]):
     ) -> float:
         return _predict_us(Geometry(problem, schedule, request.target), request.expected)
 
+    def latency_us(
+        self, problem: ReductionProblem, schedule: ReductionSchedule, target: Target
+    ) -> float:
+        return _latency_us(Geometry(problem, schedule, target))
+
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
         """Two reductions over rows of one length, such as the halves of a LayerNorm.
 
@@ -106,8 +119,32 @@ class ReductionFamily(Family[ReductionProblem, ReductionSchedule]):
         first, second = producer.first_reduction, consumer.first_reduction
         return bool(first and second and extents_of(first)[1] == extents_of(second)[1])
 
+    def covers(self, earlier: Dispatch, later: Dispatch) -> bool:
+        """Any work around a reduction, but for transposes, whose reads would be scattered."""
+        pair = earlier, later
+        return (
+            any(each.reduces for each in pair)
+            and not any(is_foreign(op) for each in pair for op in each.ops)
+            and not any(each.is_parallel and _transposes(each) for each in pair)
+        )
+
+    def allows(
+        self, problem: ReductionProblem, schedule: ReductionSchedule, target: Target
+    ) -> bool:
+        try:
+            check_schedule(problem, schedule, target)
+        except Declined:
+            return False
+        return Geometry(problem, schedule, target).applies == 1
+
 
 REDUCTION = ReductionFamily()
+
+
+def _transposes(dispatch: Dispatch) -> bool:
+    accesses = (access for nest in dispatch.nests for access in (*nest.inputs, *nest.inits))
+    orders = ([loop for loop in access.loops if loop is not None] for access in accesses)
+    return any(order != sorted(order) for order in orders)
 
 
 def _choose_variants(
@@ -419,6 +456,13 @@ def _predict_us(geometry: Geometry, expected: Callable[[SizeLike], int]) -> floa
         launches=0,
         memory_efficiency=efficiency * (_CLUSTER_EFFICIENCY if schedule.cluster > 1 else 1),
     )
-    launches = 1 + len(problem.passes) * schedule.split
-    overhead = launches * _LAUNCH_SHARE + len(problem.passes) * _ALL_REDUCE_SHARE
-    return busy.time_us + overhead * geometry.target.launch_us
+    repeated = problem.repeated_instructions * expected(problem.rows * problem.length)
+    # The peak counts two operations for an instruction.
+    repeating = estimate_time(geometry.target, flops={"f32": 2 * repeated}, bytes=0, launches=0)
+    return busy.time_us + _EXPOSED_SHARE * repeating.time_us + _latency_us(geometry)
+
+
+def _latency_us(geometry: Geometry) -> float:
+    passes = len(geometry.problem.passes)
+    launches = 1 + passes * geometry.schedule.split
+    return (launches * _LAUNCH_SHARE + passes * _ALL_REDUCE_SHARE) * geometry.target.launch_us

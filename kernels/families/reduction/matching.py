@@ -18,10 +18,11 @@ from ridgeline.ir.dispatch import (
     Softmax,
     Store,
     Tensor,
+    is_reduction,
     loop_symbol,
 )
 from ridgeline.ir.dtypes import INDEX
-from ridgeline.ir.sizes import Size, size
+from ridgeline.ir.sizes import Size, product, size
 from ridgeline.kernels.expression.fusion import (
     Fuser,
     Indices,
@@ -54,9 +55,9 @@ ARG_COMPARE = OpForm(
 
 def match_reduction(dispatch: Dispatch) -> ReductionProblem | None:
     dispatch = replace(dispatch, ops=tuple(map(spell_out, dispatch.ops)))
-    first = dispatch.first_reduction
-    if first is None or not dispatch.stores or any(map(_is_foreign, dispatch.ops)):
+    if not dispatch.reduces or not dispatch.stores or any(map(is_foreign, dispatch.ops)):
         return None
+    first = _leading_reduction(dispatch)
     rows = _Rows(dispatch, first)
     for store in dispatch.stores:
         rows.fuser.write(store, _best_pairing(dispatch, first, store))
@@ -66,6 +67,12 @@ def match_reduction(dispatch: Dispatch) -> ReductionProblem | None:
     problem = ReductionProblem.of(rows.shape, rows.kept, expression, rows.builder.found)
     _check_in_place(problem)
     return problem
+
+
+def _leading_reduction(dispatch: Dispatch) -> LoopNest | Softmax:
+    """The first, unless that has one row: each row of a later one can repeat it, as for a norm."""
+    found = list(filter(is_reduction, dispatch.ops))
+    return next((op for op in found if product(extents_of(op)[0]) != 1), found[0])
 
 
 def extents_of(op: LoopNest | Softmax) -> tuple[Shape, Shape]:
@@ -84,7 +91,7 @@ def _loops_of(op: LoopNest | Softmax) -> tuple[Shape, list[int]]:
 
 
 class _Rows:
-    """Fuses a dispatch over the rows of its first reduction."""
+    """Fuses a dispatch over the rows of its leading reduction."""
 
     def __init__(self, dispatch: Dispatch, first: LoopNest | Softmax) -> None:
         kept, self._reduced = extents_of(first)
@@ -199,7 +206,7 @@ def _first_result(op: LoopNest | Softmax) -> tuple[Tensor, Indices]:
     return op.results[0], indices_in(op.inits[0], loops)
 
 
-def _is_foreign(op: Op) -> bool:
+def is_foreign(op: Op) -> bool:
     """Whether this is a matrix product, a sliding window or not a loop nest at all."""
     if not isinstance(op, LoopNest) or not op.reduction_loops:
         return isinstance(op, Opaque)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ridgeline.ir.bodies import Apply
+from ridgeline.ir.bodies import Apply, Literal
 from ridgeline.ir.dispatch import Shape, collapsed_shape
 from ridgeline.ir.dtypes import INDEX, DType
 from ridgeline.ir.sizes import Size, product, size
@@ -18,6 +18,7 @@ from ridgeline.kernels.expression.steps import (
     Position,
     Read,
     Write,
+    count_instructions,
     join_axes,
 )
 
@@ -180,19 +181,44 @@ class ReductionProblem:
     @cached_property
     def streams(self) -> list[Stream]:
         """The reads and gathers, and then the writes."""
-        varying: list[frozenset[int]] = []
         found = []
-        for step in self.expression.steps:
-            if isinstance(step, Read | Position):
-                varying.append(self._axes_of(step.layout))
-            else:
-                operands = step.operands if isinstance(step, Apply | Gather) else ()
-                varying.append(frozenset().union(*(varying[operand] for operand in operands)))
+        for step, axes in zip(self.expression.steps, self._varying, strict=True):
             if isinstance(step, Read):
                 found.append(self._stream(step.dtype, step.layout))
             elif isinstance(step, Gather):
-                found.append(Stream(step.dtype, varying[-1], self._gathers_along(step), None))
+                found.append(Stream(step.dtype, axes, self._gathers_along(step), None))
         return found + [self._stream(w.buffer.dtype, w.layout) for w in self.expression.writes]
+
+    @cached_property
+    def repeated_instructions(self) -> int:
+        """Those at each point that give the same in all of several rows, unless they only widen."""
+        steps = self.expression.steps
+        repeated = [
+            # A constant power becomes products.
+            replace(step, name="arith.mulf")
+            if step.name == "math.fpowi" and isinstance(steps[step.operands[1]], Literal)
+            else step
+            for step, axes in zip(steps, self._varying, strict=True)
+            if isinstance(step, Apply) and axes and min(axes) >= self.kept
+        ]
+        if self.rows == 1 or all(step.name == "arith.extf" for step in repeated):
+            return 0
+        return count_instructions(replace(self.expression, steps=tuple(repeated)))
+
+    @cached_property
+    def _varying(self) -> list[frozenset[int]]:
+        """For each step, the axes along which it changes."""
+        varying: list[frozenset[int]] = []
+        terms, along = self.terms, frozenset(range(self.kept, len(self.shape)))
+        for step in self.expression.steps:
+            if isinstance(step, Read | Position):
+                varying.append(self._axes_of(step.layout))
+            elif isinstance(step, Placeholder):
+                varying.append(varying[terms[step.number]] - along)
+            else:
+                operands = step.operands if isinstance(step, Apply | Gather) else ()
+                varying.append(frozenset().union(*(varying[operand] for operand in operands)))
+        return varying
 
     def bytes_of(self, stream: Stream) -> Size:
         return product(self.shape[axis] for axis in stream.axes) * stream.dtype.bytes

@@ -1,0 +1,1 @@
+"""Independent work of one family, side by side in each launch."""

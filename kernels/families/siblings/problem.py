@@ -1,0 +1,29 @@
+"""Cuts a dispatch into parts that need not wait for one another."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ridgeline.ir.dispatch import Dispatch, Load, Op, Store, is_reduction, live_ops
+from ridgeline.ir.merging import fills_parts
+
+
+def independent_parts(dispatch: Dispatch) -> list[Dispatch]:
+    """A part for each result, or for all those that end in one reduction. Else none.
+
+    Each part repeats the work that they have in common, such as a norm before several products.
+    """
+    stores = dispatch.stores
+    written = {store.view.buffer for store in stores}
+    if len(stores) < 2 or any(
+        isinstance(op, Load) and op.view.buffer in written for op in dispatch.ops
+    ):
+        return []
+    # Parts of one tensor that only copy are the concatenation family's, which interleaves them.
+    if len(written) < len(stores) and not (dispatch.reduces and fills_parts(dispatch)):
+        return []
+    work = [op for op in dispatch.ops if not isinstance(op, Store)]
+    ending_in: dict[Op, list[Store]] = defaultdict(list)
+    for store in stores:
+        ending_in[[store, *filter(is_reduction, live_ops([*work, store]))][-1]].append(store)
+    parts = [replace(dispatch, ops=live_ops([*work, *own])) for own in ending_in.values()]
+    return parts if len(parts) > 1 else []
