@@ -1,4 +1,4 @@
-"""Two dispatches become one only where nothing else sees the tensor between them."""
+"""Two dispatches become one, which also stores the tensor between them if that is needed."""
 
 import numpy as np
 import pytest
@@ -45,7 +45,7 @@ MAPS = "#point = affine_map<(i, j) -> (i, j)>\n#row = affine_map<(i, j) -> (i)>"
 # The first sum's start, the other result, and the launches that remain.
 CASES = {
     "private": ("%zeros", "%start", 1),
-    "returned": ("%zeros", "%first", 2),
+    "returned": ("%zeros", "%first", 1),
     "in_place": ("%start", "%second", 2),
 }
 
