@@ -27,7 +27,7 @@ def run(module: ir.Operation, options: Options) -> None:
     if not options.kernels or options.target.unsupported_reason:
         return
     sites = read_sites(module)
-    cores = find_cores(sites, _will_be_one)
+    cores = find_cores(sites, _will_be_one).fused
     taken = {site for core in cores for site in core.sites}
     cheap = {
         site.op: site for site in sites if site not in taken and matching.is_cheap(site.dispatch)

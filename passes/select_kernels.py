@@ -1,13 +1,14 @@
 """Decides which code runs each dispatch site, and records that as its `ridge.kernel`.
 
-`Selection` fuses sites into groups where that is predicted to gain, and asks the `Selector` for
-each group's fastest candidate. A tuning file may then replace that candidate.
+`Selection` fuses sites into chains, and those into subgraphs, where that is predicted to gain. It
+asks the `Selector` for each group's fastest candidate, which a tuning file may then replace.
 """
 
 import math
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 
 from iree.compiler import ir
@@ -29,7 +30,7 @@ from ridgeline.passes.analysis import Site, read_sites
 from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
 from ridgeline.passes.costing.summaries import split_name
 from ridgeline.passes.costing.traffic import count_bytes
-from ridgeline.passes.fusion.attention import find_cores, gather_attention
+from ridgeline.passes.fusion.attention import Cores, find_cores, grow_cores
 from ridgeline.passes.fusion.groups import Group, form_groups, sites_outside
 from ridgeline.passes.fusion.padding import gather_padding
 from ridgeline.passes.fusion.subgraphs import cover
@@ -94,26 +95,26 @@ class Selection:
         self._weights = ColdWeights(sites, options.target)
         self._known: dict[Hashable, Candidate | str] = {}
         self._last_resorts: dict[Hashable, Candidate | None] = {}
-        self._unfused_attention: set[Site] = set()
 
     def outcomes(self) -> Iterator[tuple[Group, Candidate | str]]:
-        attention = gather_attention(self._sites, self._grade)
+        attention = grow_cores(self._cores.fused, self._sites, self._grade)
         rest = sites_outside(attention, self._sites)
-        self._unfused_attention = {s for core in find_cores(rest, lambda _: 1) for s in core.sites}
         padded = list(gather_padding(rest, lambda g: isinstance(self._outcome(g), Candidate)))
         groups = form_groups(rest, self._join, attention, padded)
-        fixed = self._unfused_attention.union(*(g.sites for g in (*attention, *padded)))
+        fixed = self._cores.unfused.union(*(g.sites for g in (*attention, *padded)))
         groups = cover(groups, fixed, self._is_proposed, self._is_gain)
         return ((group, self._outcome(group)) for group in groups)
 
     def request(self, group: Group) -> Request:
         options, assumed = self._options, self._assumed.of(group.leader)
-        must_be_ours = group.principal in self._unfused_attention
+        is_whole = has_attention_op(group.principal.dispatch) or matching.is_attention(
+            group.dispatch
+        )
         return Request(
             options.target,
             assumed,
             options.allow_tf32,
-            must_be_ours=must_be_ours,
+            must_be_ours=not is_whole and group.principal in self._cores.unfused,
             cold_bytes=self._weights.bytes_read_by(group),
         )
 
@@ -129,6 +130,11 @@ class Selection:
         else:
             return NOTHING
         return total(count_bytes(site.dispatch) for site in group.sites) - moved
+
+    @cached_property
+    def _cores(self) -> Cores:
+        """Grading asks only about whole attention, whose requests do not depend on this."""
+        return find_cores(self._sites, self._grade)
 
     def _join(self, producer: Group, consumer: Group) -> Group | None:
         """Where a family asks for it and predicts a gain. A pinned function is to be one kernel."""

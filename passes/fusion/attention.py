@@ -6,7 +6,8 @@ since no kernel does just two of its three parts.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from itertools import tee
+from typing import NamedTuple, TypeAlias
 
 from iree.compiler import ir
 
@@ -25,23 +26,36 @@ Grade: TypeAlias = Callable[[Group], int]
 _LONGEST_CHAIN = 6
 
 
+class Cores(NamedTuple):
+    """Each attention from its first product to its second. Those with no grade stay `unfused`."""
+
+    fused: list[Group]
+    unfused: set[Site]
+
+
 def gather_attention(sites: Sequence[Site], grade: Grade) -> list[Group]:
-    if not (cores := find_cores(sites, grade)):
+    return grow_cores(find_cores(sites, grade).fused, sites, grade)
+
+
+def find_cores(sites: Sequence[Site], grade: Grade) -> Cores:
+    centers = [site for site in sites if _is_center(site)]
+    free, found = _FreeSites(sites if centers else ()), Cores([], set())
+    for site in centers:
+        ways, spare = tee(free.cores(site))
+        if core := next(filter(grade, ways), None):
+            free.take(core)
+            found.fused.append(core)
+        elif core := next(spare, None):
+            found.unfused.update(core.sites)
+    return found
+
+
+def grow_cores(cores: Sequence[Group], sites: Sequence[Site], grade: Grade) -> list[Group]:
+    if not cores:
         return []
     free, constants = _FreeSites(sites_outside(cores, sites)), Constants()
     groups = (with_known_sizes(free.grown(core, grade)) for core in cores)
     return [constants.folded_into(g, matching.score_buffers(g.dispatch)) for g in groups]
-
-
-def find_cores(sites: Sequence[Site], grade: Grade) -> list[Group]:
-    """Each attention from its first product to its second."""
-    centers = [site for site in sites if _is_center(site)]
-    free, cores = _FreeSites(sites if centers else ()), []
-    for site in centers:
-        if core := next(filter(grade, free.cores(site)), None):
-            free.take(core)
-            cores.append(core)
-    return cores
 
 
 def _is_center(site: Site) -> bool:

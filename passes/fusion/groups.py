@@ -66,8 +66,7 @@ class Group:
     @property
     def ops(self) -> list[ir.Operation]:
         """All that it stands for, in program order."""
-        order = cmp_to_key(lambda one, other: -1 if one.is_before_in_block(other) else 1)
-        return sorted((*self.absorbed, *self.delayed, self.leader.op), key=order)
+        return sorted((*self.absorbed, *self.delayed, self.leader.op), key=cmp_to_key(_order))
 
     @property
     def inputs(self) -> list[ir.Value]:
@@ -125,7 +124,9 @@ class Group:
             held |= {reshape.result: at for reshape in self._reshapes(result)}
             absorbed += () if at in kept else self._reshapes(result)
         same = {at: held[value] for at, value in consumer.operands.items() if value in held}
-        dispatch = merge(self.dispatch, consumer.dispatch, same, kept=kept.keys(), reindexes=reindexes)
+        dispatch = merge(
+            self.dispatch, consumer.dispatch, same, kept=kept.keys(), reindexes=reindexes
+        )
         if dispatch is None:
             return None
         shift = argument_count(self.dispatch)
@@ -154,6 +155,10 @@ class Group:
     def _reshapes(self, result: ir.Value) -> list[ir.Operation]:
         users = (use.owner.operation for use in result.uses)
         return [op for op in users if op.name == RESHAPE and op.block == self.leader.op.block]
+
+
+def _order(one: ir.Operation, other: ir.Operation) -> int:
+    return -1 if one.is_before_in_block(other) else 1
 
 
 def _affinity(op: ir.Operation) -> ir.Attribute | None:

@@ -55,7 +55,8 @@ class _Cover:
         return _in_order(g for op, g in self._group_of.items() if op == g.leader.op)
 
     def join_siblings(self) -> None:
-        readers = defaultdict[ir.Value, deque[ir.Operation]](lambda: deque((), _NEAREST_READERS))
+        readers: dict[ir.Value, deque[ir.Operation]]
+        readers = defaultdict(lambda: deque(maxlen=_NEAREST_READERS))
 
         def siblings(group: Group) -> Iterator[ir.Operation]:
             return (op for tensor in group.inputs for op in readers[origin(tensor)])

@@ -2,6 +2,7 @@
 
 import mmap
 import re
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def passes_for(program: Path, request: Request) -> list[str]:
         signs["assign_layouts"] = _CONVOLUTIONS
         signs["isolate_padding"] = [*_CONVOLUTIONS, *_POOLS]
     with program.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return [name for name, words in signs.items() if any(re.search(w, data) for w in words)]
+        mentions = cache(lambda word: re.search(word, data) is not None)
+        return [name for name, words in signs.items() if any(map(mentions, words))]
 
 
 def run_passes(names: list[str], imported: Path, destination: Path, request: Request) -> None:

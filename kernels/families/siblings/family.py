@@ -79,21 +79,23 @@ class Siblings(Family[Sequence[Sibling], Schedule], Generic[Schedule]):
     def launches(
         self, problem: Sequence[Sibling], schedule: Schedule, target: Target
     ) -> list[Launch]:
+        if not all(self._family.allows(each.problem, schedule, target) for each in problem):
+            raise Declined("its schedule does not suit all its parts")
         plans = [self._family.launches(each.problem, schedule, target) for each in problem]
         if not are_alike(plans):
             raise Declined("its parts take different launches")
         launches = side_by_side(plans, target)
         if not all(self._fits(launch, target) for launch in launches):
             raise Declined("its parts have too many workgroups for one launch")
-        if not all(self._family.allows(each.problem, schedule, target) for each in problem):
-            raise Declined("its schedule does not suit all its parts")
         return launches
 
     def time_us(self, problem: Sequence[Sibling], schedule: Schedule, request: Request) -> float:
         target = request.target
         times_us = [self._family.time_us(each.problem, schedule, request) for each in problem]
         if not self._is_persistent:
-            latencies = (self._family.latency_us(each.problem, schedule, target) for each in problem)
+            latencies = (
+                self._family.latency_us(each.problem, schedule, target) for each in problem
+            )
             return sum(times_us) - sum(sorted(latencies)[:-1])
         # They all run at once, so the others only take bandwidth from the slowest.
         others = request.expected(total(each.bytes for each in problem[1:]))

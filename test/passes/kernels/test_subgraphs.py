@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from ridgeline.driver.api import compile_to_flow
+from ridgeline.tuning.planning import compile_tunables, plan_tuning
 from support.interpreting import Interpreted
 
 
@@ -28,7 +30,11 @@ class Function:
     def generic(self, formula, op, array, *inputs):
         """`op` on the inputs' elements, summed over the letters that the result lacks."""
         *maps, kept = formula.replace("->", ",").split(",")
-        loops, result, t = list(dict.fromkeys(kept + "".join(maps))), self.type(array.shape), self.dtype
+        loops, result, t = (
+            list(dict.fromkeys(kept + "".join(maps))),
+            self.type(array.shape),
+            self.dtype,
+        )
         spelled = (f"affine_map<({', '.join(loops)}) -> ({', '.join(m)})>" for m in (*maps, kept))
         kinds = ", ".join('"parallel"' if loop in kept else '"reduction"' for loop in loops)
         names = [f"%x{at}" for at in range(len(inputs))]
@@ -113,10 +119,13 @@ def an_update_between(f):
     shared = f.argument(64)
     x = f.product("ik,k->ik", f.argument(4, 64), f.argument(64))
     x = f.op(f"util.optimization_barrier {x[0]} : {f.type((4, 64))}", x[1])
-    before, row = f.product("ik,k->i", x, shared), f.argument(1, 64)
-    zero, _ = f.op("arith.constant 0 : index", None)
-    update = f"{row[0]}, {x[0]}[{zero}, {zero}] : {f.type((1, 64))} -> {x[0]} as {f.type((4, 64))}"
-    after = f.op(f"flow.tensor.update {update}", np.concatenate([row[1], x[1][1:]]))
+    before, column = f.product("ik,k->i", x, shared), f.argument(4, 1)
+    update = f"""flow.dispatch.region -> (tensor<4x64xf32>) {{
+      %new = tensor.insert_slice {column[0]} into {x[0]}[0, 0] [4, 1] [1, 1]
+          : tensor<4x1xf32> into tensor<4x64xf32>
+      flow.return %new : tensor<4x64xf32>
+    }}"""
+    after = f.op(update, np.concatenate([column[1], x[1][:, 1:]], axis=1))
     return before, after, f.linear(shared, 8)
 
 
@@ -142,7 +151,7 @@ QUICK = {
     gate_and_up: (["reduction"], 1),
     rotations: (["elementwise_siblings"], 1),
     a_user_between: (["reduction"] * 3, 3),
-    an_update_between: (["elementwise", "reduction", "reduction"], 3),
+    an_update_between: (["elementwise", "reduction", "elementwise", "reduction"], 4),
 }
 SLOW = {
     gemms: (["hopper_gemm_siblings"], 1),
@@ -174,3 +183,30 @@ def test_subgraphs_take_the_fewest_launches_that_are_safe(target):
 @pytest.mark.sweep
 def test_siblings_keep_their_scratch_apart_and_overlay_their_shared_memory():
     check(SLOW, "h100")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("case", [residual_and_norm, norm_and_projections, rotations])
+def test_a_subgraph_is_tuned_as_one_kernel(case):
+    f = Function()
+    plan = plan_tuning(f.text("main", case(f)), ["--iree-cuda-target=h100"], top_k=2)
+    candidates = compile_tunables(plan, plan.tunables).manifest.candidates
+    assert len(plan.tunables) == 1
+    assert {each.pick.kernel for each in candidates} == {*QUICK[case][0], "iree"}
+    assert [each.failure for each in candidates if each.failure] == []
+
+
+@pytest.mark.sweep
+def test_weights_that_exceed_the_cache_are_read_at_the_speed_of_memory():
+    def first_gemm_us(layers):
+        """Each layer has 32 MiB of weights, and the cache holds 50."""
+        f, weights, lines = Function("f16"), np.broadcast_to(0.0, (4096, 4096)), []
+        x, kind = f.argument(8, 4096), f.type(weights.shape)
+        for n in range(layers):
+            lines.append(f'util.global private @w{n} = #flow.parameter.named<"w{n}"> : {kind}')
+            loaded = f.op(f"util.global.load @w{n} : {kind}", weights)
+            x = f.generic("ik,nk->in", "arith.mulf", x[1], x, loaded)
+        _, report = compile_to_flow("\n".join([*lines, f.text("main", [x])]), target="h100")
+        return report.dispatches[0].time_us
+
+    assert first_gemm_us(1) < first_gemm_us(2)
