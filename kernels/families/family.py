@@ -176,7 +176,7 @@ class Family(ABC, Generic[Problem, Schedule]):
     def covers(self, earlier: Dispatch, later: Dispatch) -> bool:
         """Whether to be offered these two as one, whatever else uses their results.
 
-        They are asked after those that it `merges`. One feeds the other, or they share an input.
+        One feeds the other, or they share an input. Each has taken in all that a family `merges`.
         """
         return False
 

@@ -1,8 +1,8 @@
 """Several launches as one, in which each has a stretch of the workgroups."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 
 from iree.compiler import ir
 from iree.compiler.dialects import memref
@@ -27,7 +27,7 @@ def side_by_side(plans: Sequence[Sequence[Launch]], target: Target) -> list[Laun
 
 def are_alike(plans: Sequence[Sequence[Launch]]) -> bool:
     """Whether one kernel can stand for each set of launches."""
-    forms: Set[object] = {
+    forms = {
         tuple((each.role, each.threads, each.occupancy, each.waits_itself) for each in plan)
         for plan in plans
     }
@@ -50,6 +50,7 @@ def _as_one(
     grid = flat_grid(total(counts), target)
 
     def body(kernel: Kernel) -> None:
+        whole = {each.name: getattr(kernel, each.name) for each in fields(kernel)}
         number, branches = flat_workgroup(kernel, grid, I32), []
         for at, (part, own) in enumerate(pairs):
             within = number - kernel.size(total(counts[:at]), I32)
@@ -57,7 +58,7 @@ def _as_one(
                 branches.append(ir.InsertionPoint.current.block.owner.operation)
                 shape = (*part.grid, size(1), size(1))[:3]
                 place = coordinates(kernel, within, shape[::-1])[::-1]
-                part.body(_Part(**vars(kernel), place=place, grid=shape, scratch=own))
+                part.body(_Part(**whole, place=place, grid=shape, scratch=own))
         _overlay_shared_memory(branches, kernel.entry)
 
     return replace(
@@ -78,7 +79,7 @@ class _Part(Kernel):
 
     place: Sequence[Value]
     grid: Sequence[Size]
-    scratch: Mapping[Buffer, Buffer] = field(hash=False)
+    scratch: Mapping[Buffer, Buffer]
 
     def workgroup(self, axis: int = 0) -> Value:
         return self.place[axis]
