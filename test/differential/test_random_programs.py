@@ -1,6 +1,7 @@
 """Random whole programs through the interpreter, against NumPy.
 
-For a larger run, set RIDGELINE_FIRST_PROGRAM and RIDGELINE_PROGRAM_COUNT.
+For a larger run, set RIDGELINE_FIRST_PROGRAM and RIDGELINE_PROGRAM_COUNT. With
+RIDGELINE_MOST_FORKS, they are graphs and not only chains.
 """
 
 import os
@@ -17,6 +18,7 @@ from support.interpreting import Interpreted
 
 FIRST = int(os.environ.get("RIDGELINE_FIRST_PROGRAM", "0"))
 COUNT = int(os.environ.get("RIDGELINE_PROGRAM_COUNT", "48"))
+FORKS = int(os.environ.get("RIDGELINE_MOST_FORKS", "0"))
 PER_MODULE = 8
 SETTINGS = cycle(product(("h100", "a100", "gfx942"), ("default", "O3")))
 STARTS = range(FIRST, FIRST + COUNT, PER_MODULE)
@@ -32,7 +34,7 @@ CASES = [
 @pytest.mark.parametrize(("start", "target", "level"), CASES)
 def test_random_programs_agree_with_numpy(start, target, level):
     numbers = range(start, start + PER_MODULE)
-    programs = {number: RandomProgram(f"program{number}", number) for number in numbers}
+    programs = {n: RandomProgram(f"program{n}", n, forks=n % (FORKS + 1)) for n in numbers}
     flags = [*FLAGS, *([] if level == "default" else [f"--iree-opt-level={level}"])]
     module = Interpreted("".join(program.text for program in programs.values()), target, *flags)
 

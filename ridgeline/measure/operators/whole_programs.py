@@ -24,6 +24,7 @@ class WholeProgram(Operator):
 
     number: int = parameter(0, "Which program")
     draw: int = parameter(0, "Which dynamic sizes and data")
+    forks: int = parameter(0, "How many more chains branch off it")
 
     @classmethod
     def shape_sets(cls) -> Mapping[str, Sequence[Parameters]]:
@@ -33,10 +34,10 @@ class WholeProgram(Operator):
     def sweep(cls, random: Random, target: Target) -> Iterator[Case]:
         while True:
             number = random.randrange(10**6)
-            yield from (Case(cls(number, 3 * number + draw)) for draw in range(3))
+            yield from (Case(cls(number, 3 * number + draw, number % 5)) for draw in range(3))
 
     def program(self, function: str) -> str:
-        return RandomProgram(function, self.number, takes_scalars=False).text
+        return self._program(function).text
 
     def inputs(self, tensors: Tensors) -> Sequence[Tensor]:
         return [tensors.put(array) for array in self._case()[0]]
@@ -61,4 +62,7 @@ class WholeProgram(Operator):
         return (*FLAGS, *(["--iree-opt-level=O3"] if self.number % 2 else []))
 
     def _case(self) -> tuple[list[Array], list[Expected]]:
-        return RandomProgram(self.name, self.number, takes_scalars=False).case(self.draw)
+        return self._program(self.name).case(self.draw)
+
+    def _program(self, function: str) -> RandomProgram:
+        return RandomProgram(function, self.number, takes_scalars=False, forks=self.forks)

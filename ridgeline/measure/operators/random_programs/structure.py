@@ -37,9 +37,12 @@ _SOFTMAX_TOLERANCE = 1e-5
 
 
 class RandomProgram:
-    """The function `name`. Without `takes_scalars`, numbers are passed as rank-0 tensors."""
+    """The function `name`. Without `takes_scalars`, numbers are passed as rank-0 tensors.
 
-    def __init__(self, name: str, seed: int, *, takes_scalars: bool = True) -> None:
+    Each of its `forks` is one more result, by a short chain from a tensor that has other users.
+    """
+
+    def __init__(self, name: str, seed: int, *, takes_scalars: bool = True, forks: int = 0) -> None:
         random = Random(seed)
         symbols = random.sample(SYMBOLS, random.choice((0, 0, 1, 2, 3)))
         self._writer = w = Writer(name, random, symbols, takes_scalars=takes_scalars)
@@ -50,6 +53,10 @@ class RandomProgram:
         others = random.sample(
             w.block.values, min(random.choice((0, 0, 1, 2)), len(w.block.values))
         )
+        stem = random.choice(w.visible)
+        for _ in range(forks):
+            stem = random.choice((stem, stem, random.choice(w.visible)))
+            others.append(_chain(w, stem, random.randint(1, 3)))
         self._results = list(dict.fromkeys((last, *others)))
         self.text = "".join([*w.callees, _function(w, self._results)])
 
