@@ -23,6 +23,7 @@ from ridgeline.passes.analysis.handles import children
 from ridgeline.passes.fusion.attention import gather_attention
 from ridgeline.passes.fusion.groups import Group, form_groups, sites_outside
 from ridgeline.passes.fusion.padding import gather_padding
+from ridgeline.passes.fusion.subgraphs import regroup
 from ridgeline.passes.lowering.flow_executables import expand_call
 from ridgeline.passes.lowering.iree_fixes import (
     fix_attention,
@@ -132,7 +133,8 @@ def _groups(
     ours = [site for site in sites if decisions[site.id].kernel != IREE_KERNEL]
     attention = gather_attention(ours, is_one)
     rest = sites_outside(attention, ours)
-    for group in form_groups(rest, join, attention, list(gather_padding(rest, is_one))):
+    chains = form_groups(rest, join, attention, list(gather_padding(rest, is_one)))
+    for group in regroup(chains, owner):
         site = group.principal
         if owner(site) != site.id:
             raise _unfit(site, f"it cannot be merged into site {owner(site)}")

@@ -13,6 +13,7 @@ from ridgeline.kernels.families.gemm.portable.family import F32_GEMM, MATRIX_COR
 from ridgeline.kernels.families.reduction.family import REDUCTION
 from ridgeline.kernels.families.reorder.family import CUMSUM, REORDER
 from ridgeline.kernels.families.sequence import KernelSequence
+from ridgeline.kernels.families.siblings.family import Siblings
 from ridgeline.kernels.families.window.family import WINDOW
 
 _GEMMS = (HOPPER_GEMM, MATRIX_CORE_GEMM, F32_GEMM)
@@ -28,7 +29,8 @@ _SINGLE: tuple[Family[Any, Any], ...] = (
     REORDER,
     CUMSUM,
 )
-FAMILIES = (*_SINGLE, KernelSequence(_SINGLE))
+_SIBLINGS = Siblings(HOPPER_GEMM, is_persistent=True), Siblings(ELEMENTWISE), Siblings(REDUCTION)
+FAMILIES = (*_SINGLE, *_SIBLINGS, KernelSequence(_SINGLE))
 
 
 def find_family(name: str, extra: Sequence[Family[Any, Any]] = ()) -> Family[Any, Any] | None:

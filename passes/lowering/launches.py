@@ -160,7 +160,7 @@ def replace_sites(
 
     Every handle on the group's ops and results is invalid afterwards.
     """
-    leader = group.leader.op
+    leader, delayed = group.leader.op, group.delayed
     with ir.InsertionPoint(leader), leader.location:
         host = _Host(group, interfaces, tied)
         for name, interface in zip(names, interfaces, strict=True):
@@ -168,6 +168,8 @@ def replace_sites(
         for buffer in group.dispatch.buffers:
             if buffer.id in group.results:
                 group.results[buffer.id].replace_all_uses_with(host.contents(buffer))
+    for op in delayed:
+        op.move_before(leader)
     for op in (leader, *reversed(group.absorbed)):
         op.erase()
 
