@@ -7,7 +7,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import gpu, llvm, nvvm, rocdl, stream
 
 from ridgeline.ir.dispatch import Buffer
-from ridgeline.ir.dtypes import I32, I64, INDEX, DType
+from ridgeline.ir.dtypes import I8, I32, I64, INDEX, DType
 from ridgeline.ir.dtypes import dtype as dtype_named
 from ridgeline.ir.sizes import Size, SizeLike, Symbol, maximum, size
 from ridgeline.kernels.builder.memory import Memory, storage_type
@@ -65,8 +65,11 @@ class Kernel:
         return self._sizes[key]
 
     def memory(self, buffer: Buffer, dtype: DType | None = None) -> Memory:
-        """A buffer as a flat array, of `dtype` if given. It starts on a 16-byte boundary."""
-        key = buffer, dtype or buffer.dtype
+        """A buffer as a flat array, of `dtype` if given. It starts on a 16-byte boundary.
+
+        Elements of 4 bits are read as the bytes that hold them.
+        """
+        key = buffer, dtype or (I8 if buffer.dtype.bits == 4 else buffer.dtype)
         if key not in self._memories:
             with ir.InsertionPoint.at_block_begin(self.entry):
                 self._memories[key] = self._bind(*key)
@@ -103,7 +106,8 @@ class Kernel:
         return Value(op.shuffleResult, I32).to(bits).bitcast(value.dtype)
 
     def _bind(self, buffer: Buffer, dtype: DType) -> Memory:
-        elements = buffer.elements * buffer.dtype.bytes // dtype.bytes
+        stored = buffer.elements.ceil_div(2) if buffer.dtype.bits == 4 else buffer.elements
+        elements = stored * buffer.dtype.bytes // dtype.bytes
         start, length = constant(0, INDEX), emit_size(elements, self.symbols, I64).to(INDEX)
         # Under the identity layout IREE would silently drop the binding's offset.
         array = ir.Type.parse(f"memref<?x{storage_type(dtype)}, strided<[1], offset: ?>>")

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from ridgeline.ir.bodies import Apply, Literal, ScalarArgument, SizeValue
 from ridgeline.ir.dispatch import Buffer
@@ -56,6 +57,11 @@ class Evaluator(ABC):
             elif (ready := pending.pop()) not in self._values:
                 self._values[ready] = self._emit(current)
         return self._values[step]
+
+    def given(self, values: Mapping[int, Value]) -> Self:
+        """It takes these for the values of their steps."""
+        self._values.update(values)
+        return self
 
     def stored(self, write: Write) -> Value:
         """What `write` puts in memory."""

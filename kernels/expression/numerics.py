@@ -51,7 +51,7 @@ def widen(value: Value) -> Value:
     """`value` in the type that its arithmetic is carried in."""
     if value.dtype == BF16:
         return (apply("arith.extui", I32, value.bitcast(I16)) << 16).bitcast(F32)
-    if value.dtype in _FP8_FORMATS:
+    if value.dtype in FP8_FORMATS:
         return _decode_fp8(value)
     return value.to(carried_type(value.dtype))
 
@@ -63,7 +63,7 @@ def round_to(value: Value, dtype: DType, target: Target) -> Value:
     value = widen(value)
     if value.dtype == F64 and dtype.bits < F32.bits:
         value = _round_to_odd(value)
-    if dtype in _FP8_FORMATS:
+    if dtype in FP8_FORMATS:
         return _encode_fp8(value, dtype)
     if dtype == BF16 and target.backend == "cuda":
         return _round_in_pairs(value, dtype)
@@ -148,7 +148,7 @@ def _round_in_pairs(value: Value, dtype: DType) -> Value:
 
 
 @dataclass(frozen=True)
-class _Fp8Format:
+class Fp8Format:
     """`overflow` is the first code past the finite ones. Where NaN is `_SIGN`, there is no -0."""
 
     mantissa_bits: int
@@ -160,18 +160,22 @@ class _Fp8Format:
     def dropped_bits(self) -> int:
         return _F32_MANTISSA_BITS - self.mantissa_bits
 
+    @property
+    def has_negative_zero(self) -> bool:
+        return self.nan != _SIGN
 
-_FP8_FORMATS = {
-    dtype_named("f8E4M3FN"): _Fp8Format(3, 7, overflow=0x7F, nan=0x7F),
-    dtype_named("f8E5M2"): _Fp8Format(2, 15, overflow=0x7C, nan=0x7E),
-    dtype_named("f8E4M3FNUZ"): _Fp8Format(3, 8, overflow=_SIGN, nan=_SIGN),
-    dtype_named("f8E5M2FNUZ"): _Fp8Format(2, 16, overflow=_SIGN, nan=_SIGN),
+
+FP8_FORMATS = {
+    dtype_named("f8E4M3FN"): Fp8Format(3, 7, overflow=0x7F, nan=0x7F),
+    dtype_named("f8E5M2"): Fp8Format(2, 15, overflow=0x7C, nan=0x7E),
+    dtype_named("f8E4M3FNUZ"): Fp8Format(3, 8, overflow=_SIGN, nan=_SIGN),
+    dtype_named("f8E5M2FNUZ"): Fp8Format(2, 16, overflow=_SIGN, nan=_SIGN),
 }
 
 
 def _decode_fp8(value: Value) -> Value:
     """Each GPU's own conversions cover only some formats, and saturate where MLIR overflows."""
-    form = _FP8_FORMATS[value.dtype]
+    form = FP8_FORMATS[value.dtype]
     code = apply("arith.extui", I32, value.bitcast(I8))
     size = code & ~_SIGN
     bits = size << form.dropped_bits | (code & _SIGN) << 24
@@ -187,7 +191,7 @@ def _decode_fp8(value: Value) -> Value:
 
 def _encode_fp8(value: Value, to: DType) -> Value:
     """Rounds an `f32` to nearest even."""
-    form, size = _FP8_FORMATS[to], abs(value)
+    form, size = FP8_FORMATS[to], abs(value)
     bits, dropped = size.bitcast(I32), form.dropped_bits
     rounded = (bits + (2 ** (dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped
     normal = minimum(rounded - (_F32_BIAS - form.bias << form.mantissa_bits), form.overflow)

@@ -43,11 +43,15 @@ _LONGEST_AXIS = 2**48
 
 
 class Simplifier:
-    """Collects steps over the points of `domain`. Equal steps are shared."""
+    """Collects steps over the points of `domain`. Equal steps are shared.
+
+    `divided` has each axis, and a number of its points, by which a split would remove a division.
+    """
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
         self.steps: list[Step] = []
+        self.divided: list[tuple[int, int]] = []
         self._positions: dict[Step, int] = {}
         self._formulas: dict[int, Size] = {}
         self.false, self.true = (self.add(Literal(I1, truth)) for truth in (0, 1))
@@ -158,6 +162,8 @@ class Simplifier:
                 result = left * right
             case name, [left, right] if name in _QUOTIENTS + _REMAINDERS:
                 parts = self.domain.divide(left, right) if self._is_uniform(right) else None
+                if parts is None and right.static:
+                    self.divided += self.domain.splits_for(left, right.static)
                 return parts[name in _REMAINDERS] if parts else None
             case _:
                 return None
@@ -296,6 +302,11 @@ def simplified(expression: Expression, domain: Domain) -> Expression:
     simpler, steps = simplifier.extract(*roots)
     writes = zip(expression.writes, steps, strict=True)
     return replace(simpler, writes=tuple(replace(write, step=step) for write, step in writes))
+
+
+def divides_integers(expression: Expression) -> bool:
+    names = (step.name for step in expression.steps if isinstance(step, Apply))
+    return any(name in _QUOTIENTS + _REMAINDERS for name in names)
 
 
 def _renumbered(step: Step, placed: dict[int, int]) -> Step:

@@ -76,6 +76,20 @@ class Layout:
         terms = (stride * extent for stride, extent in zip(self.strides, shape, strict=True))
         return sum(max(map(abs, term.bounds)) for term in (self.offset, *terms))
 
+    def contiguous_axes(self, box: Sequence[int]) -> dict[int, int]:
+        """Those along which the elements of a box lie side by side, with their strides."""
+        found: dict[int, int] = {}
+        length = 1
+        while axes := [at for at, s in enumerate(self.strides) if s == length and box[at] > 1]:
+            found[axes[0]] = length
+            length *= box[axes[0]]
+        return found
+
+    def split(self, axis: int, inner: int) -> "Layout":
+        """The same function where `axis` has become two, of which the second has `inner` points."""
+        strides = (*self.strides[:axis], self.strides[axis] * inner, *self.strides[axis:])
+        return Layout(self.offset, strides)
+
     def alignment(self, axis: int, limit: int) -> int:
         """The largest power of two up to `limit` that divides the start of every run on `axis`."""
         others = (stride for other, stride in enumerate(self.strides) if other != axis)

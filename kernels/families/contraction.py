@@ -21,8 +21,11 @@ from ridgeline.ir.dispatch import (
     row_major_strides,
 )
 from ridgeline.ir.dtypes import F16, I32, DType
+from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import Size, magnitude, product, size
 from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, check_permutation, indices_in
+from ridgeline.kernels.expression.nibbles import NibbleFuser
+from ridgeline.kernels.expression.simplification import Simplifier, divides_integers
 from ridgeline.kernels.expression.steps import (
     Expression,
     Layout,
@@ -33,7 +36,7 @@ from ridgeline.kernels.expression.steps import (
 )
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.family import scratch_buffer
-from ridgeline.kernels.tile.matrices import Formula, Matrix
+from ridgeline.kernels.tile.matrices import Formula, Matrix, holds_fields, largest_read
 
 LARGEST_EXTENT = 2**31 - 2**24
 
@@ -49,8 +52,9 @@ class Factor:
 
     @staticmethod
     def of(dispatch: Dispatch, nest: LoopNest, step: int) -> Factor:
-        fuser = Fuser(dispatch, len(nest.extents))
+        fuser = NibbleFuser(dispatch, len(nest.extents))
         fused = fuser.inline(nest, axes(*range(len(nest.extents))), step)
+        fuser.check_widened(fused)
         return Factor(fuser.finish(), fused)
 
     @property
@@ -67,6 +71,22 @@ class Factor:
 
     def with_layouts(self, change: Callable[[Layout], Layout]) -> Factor:
         return Factor(self.expression.with_layouts(change), self.step)
+
+    def simplified(self, extents: Shape) -> tuple[Factor, list[tuple[int, int]]]:
+        """Without the divisions of its loops that can go, and the splits that would remove more."""
+        if not divides_integers(self.expression):
+            return self, []
+        simplifier = Simplifier(Domain(extents))
+        expression, (step,) = simplifier.extract(simplifier.copy(self.expression, self.step))
+        return Factor(expression, step), simplifier.divided
+
+    @property
+    def packed_read(self) -> Read | None:
+        """Its largest input, if it works that out to floats as quantised weights are."""
+        if self.read or not (self.expression.reads and self.dtype.is_float):
+            return None
+        largest = largest_read(self.expression)
+        return largest if holds_fields(largest.dtype) else None
 
     def is_contiguous(self, loops: Sequence[int], extents: Shape) -> bool:
         """Whether it lies in memory, with these loops as one axis."""
@@ -191,12 +211,18 @@ def as_read(
         and any(not run or read.layout.strides[run[-1]] == 1 for run in (side, k))
     ):
         return read
-    kept = [*filter(factor.varies, batch), *side, *k]
+    kept = [*filter(factor.varies, batch), *((*k, *side) if _lies_across(factor, k) else (*side, *k))]
     narrowed = factor.with_layouts(lambda at: at.regroup([[loop] for loop in kept]))
     copy = narrowed.prepared(tuple(extents[loop] for loop in kept), preparation)
     strides = dict(zip(kept, copy.layout.strides, strict=True))
     layout = Layout(size(0), tuple(strides.get(loop, size(0)) for loop in range(len(extents))))
     return replace(copy, layout=layout)
+
+
+def _lies_across(factor: Factor, k: list[int]) -> bool:
+    """Whether it is packed with no neighbours along K, neither in memory nor within a word."""
+    read = factor.packed_read
+    return read is not None and bool(k) and {0, 1}.isdisjoint(read.layout.strides[at] for at in k)
 
 
 def matrix(
@@ -218,14 +244,12 @@ def matrix(
 def formula(
     factor: Factor, extents: Shape, batches: list[list[int]], side: list[int], k: list[int]
 ) -> Formula | None:
-    """Of a computed factor whose largest input lies along K, as quantised weights do."""
+    """Of a factor that is packed, or else is computed from a largest input that lies along K."""
     layouts, reads = factor.expression.layouts, factor.expression.reads
     if factor.read or not (reads and k) or product(extents[loop] for loop in k).low == 0:
         return None
-    largest = max(reads, key=lambda read: magnitude(read.buffer.elements))
-    if largest.layout.strides[k[-1]] != 1 or any(
-        len(join_axes(b, extents, layouts)) > 1 for b in batches
-    ):
+    suits = factor.packed_read or largest_read(factor.expression).layout.strides[k[-1]] == 1
+    if not suits or any(len(join_axes(b, extents, layouts)) > 1 for b in batches):
         return None
     rows, depth = (join_axes(loops, extents, layouts) for loops in (side, k))
     expression = factor.expression.with_layouts(lambda at: at.regroup([*batches, *rows, *depth]))

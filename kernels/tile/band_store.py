@@ -23,7 +23,7 @@ class BandStore:
 
     With a `swizzle` of 1, each two neighbouring columns change places there. A wide access fixes
     which of its registers are odd, so without it every `fma` would find its accumulator and its
-    element of B in the same register bank.
+    element of B in the same register bank. A thread finishes up to `longest_run` columns together.
     """
 
     tile: EpilogueTile
@@ -33,6 +33,7 @@ class BandStore:
     pitch: int
     partitions: int
     swizzle: int
+    longest_run: int = 8
 
     def finish(self, result: RegisterTile, partition: Value) -> None:
         kernel = self.tile.kernel
@@ -84,4 +85,4 @@ class BandStore:
     def _vector_width(self) -> int:
         """As many columns as make a full vector of the first result."""
         write = self.tile.epilogue.expression.writes[0]
-        return self.tile.widest_run(min(VECTOR_BYTES // write.buffer.dtype.bytes, 8))
+        return self.tile.widest_run(min(VECTOR_BYTES // write.buffer.dtype.bytes, self.longest_run))

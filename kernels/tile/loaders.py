@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from ridgeline.ir import sizes
@@ -29,12 +30,14 @@ from ridgeline.kernels.builder.kernel import coordinates
 from ridgeline.kernels.builder.memory import GLOBAL, SHARED, as_stored, load_from, store_to
 from ridgeline.kernels.expression.evaluation import SharingRun
 from ridgeline.kernels.expression.numerics import round_to
+from ridgeline.kernels.expression.unpacking import UnpackingBox
 from ridgeline.kernels.hardware.nvidia.ptx import copy_async
 from ridgeline.kernels.hardware.nvidia.synchronization import MBarrier
 from ridgeline.kernels.hardware.nvidia.tensor_map import TensorMap
 from ridgeline.kernels.tile.addressing import Corner, Piece, Share, Strides, Windows, start_address
-from ridgeline.kernels.tile.matrices import Source
-from ridgeline.kernels.tile.shared import SharedTile
+from ridgeline.kernels.tile.formulas import FormulaBoxes
+from ridgeline.kernels.tile.matrices import Source, run_extents
+from ridgeline.kernels.tile.shared import VECTOR_BYTES, SharedTile
 
 T = TypeVar("T")
 
@@ -143,6 +146,19 @@ class ThreadLoader(ABC):
     def fill(self, stage: Value, down: Operand = 0, along_k: Operand = 0) -> None:
         """Starts filling `stage` with the tile that was last fetched."""
 
+    def _carry(self, fetched: Sequence[Value]) -> None:
+        self.carried = self.carried or [Variable(value) for value in fetched]
+        for held, value in zip(self.carried, fetched, strict=True):
+            held.value = value
+
+    def _places(self, down: Operand, along_k: Operand) -> Iterator[tuple[Value, Value, Value]]:
+        """Each piece's row and K in the operand, and whether it lies within the operand's K."""
+        share = self._share
+        first_row = share.corner.row + share.own[0] + as_value(down) * self.tile.rows
+        first_k = share.own[1] + as_value(along_k) * self.tile.depth
+        for row, k in self._passes:
+            yield first_row + row, share.corner.k + first_k + k, first_k + k < share.left[1]
+
     def _by_runs(self, row: T, k: T) -> tuple[T, T]:
         """From (row, K) to (along a run of the source, across its runs), and back."""
         return (k, row) if self.source.is_k_major else (row, k)
@@ -184,9 +200,7 @@ class RegisterLoader(_CopyingLoader):
 
     def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
         fetched = [self._fetch(piece) for piece in self._addressing.pieces(down, along_k)]
-        self.carried = self.carried or [Variable(value) for value in fetched]
-        for held, value in zip(self.carried, fetched, strict=True):
-            held.value = value
+        self._carry(fetched)
 
     def fill(self, stage: Value, down: Operand = 0, along_k: Operand = 0) -> None:
         with when(self._takes_part):
@@ -240,9 +254,7 @@ class ComputingLoader(ThreadLoader):
     def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
         runs = (run for run, _ in self._runs(down, along_k))
         fetched = [as_stored(run.read(read)) for run in runs for read in run.expression.reads]
-        self.carried = self.carried or [Variable(value) for value in fetched]
-        for held, value in zip(self.carried, fetched, strict=True):
-            held.value = value
+        self._carry(fetched)
 
     def fill(self, stage: Value, down: Operand = 0, along_k: Operand = 0) -> None:
         matrix, held = self.source.matrix, iter(self.carried)
@@ -263,18 +275,46 @@ class ComputingLoader(ThreadLoader):
         kernel, share, formula = self.kernel, self._share, self.source.matrix.formula
         assert formula is not None
         rows, depth = (kernel.size(extent, I32) for extent in self.source.shape[-2:])
-        first_row = share.corner.row + share.own[0] + as_value(down) * self.tile.rows
-        first_k = share.own[1] + as_value(along_k) * self.tile.depth
-        for row, k in self._passes:
+        for row, k, exists in self._places(down, along_k):
             point = (
                 *share.corner.batch,
-                *coordinates(kernel, minimum(first_row + row, rows - 1), formula.rows),
-                *coordinates(
-                    kernel,
-                    minimum(share.corner.k + first_k + k, depth - self._piece),
-                    formula.depth,
-                ),
+                *coordinates(kernel, minimum(row, rows - 1), formula.rows),
+                *coordinates(kernel, minimum(k, depth - self._piece), formula.depth),
             )
             width = self._piece if self._piece > 1 else None
             run = SharingRun(kernel, formula.expression, [at.to(I64) for at in point], -1, width)
-            yield run, first_k + k < share.left[1]
+            yield run, exists
+
+
+class UnpackingLoader(ThreadLoader):
+    """A `ComputingLoader` for a packed formula. Its pieces are long, since their inputs are short."""
+
+    def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
+        self._carry([value for box, _ in self._pieces(down, along_k) for value in box.load()])
+
+    def fill(self, stage: Value, down: Operand = 0, along_k: Operand = 0) -> None:
+        held, width = (variable.value for variable in self.carried), VECTOR_BYTES // I32.bytes
+        with when(self._takes_part):
+            for (box, exists), (row, k) in zip(
+                self._pieces(down, along_k), self._passes, strict=True
+            ):
+                box.hold(held)
+                words = self._boxes.words(box)
+                if not self.source.shape[-1].is_multiple_of(self.tile.depth):
+                    words = [select(exists, word, 0) for word in words]
+                for first in range(0, len(words), width):
+                    more_rows, more_k = self._by_runs(2 * first, 0)
+                    offset = self.tile.offset(self._own, row + more_rows, k + more_k)
+                    store_to(stage + offset, SHARED, from_elements(words[first : first + width]))
+
+    def _pieces(self, down: Operand, along_k: Operand) -> Iterator[tuple[UnpackingBox, Value]]:
+        rows, depth = self._by_runs(self._piece, 1)
+        for row, k, exists in self._places(down, along_k):
+            yield self._boxes.at(self._share.corner.batch, row // rows, k // depth), exists
+
+    @cached_property
+    def _boxes(self) -> FormulaBoxes:
+        formula, (rows, depth) = self.source.matrix.formula, self._by_runs(self._piece, 1)
+        assert formula is not None
+        box = run_extents(formula.rows, rows), run_extents(formula.depth, depth)
+        return FormulaBoxes(self.kernel, formula, self.source.shape[:-2], *box)

@@ -1,12 +1,17 @@
 """The matrices that a kernel reads and writes in global memory, as plain data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dispatch import Buffer, Shape
-from ridgeline.ir.sizes import Size, choose, divides, product, size
+from ridgeline.ir.dtypes import BF16, F16, FP8, DType
+from ridgeline.ir.sizes import Size, choose, divides, magnitude, product, size
 from ridgeline.ir.windows import WindowAxis
-from ridgeline.kernels.expression.steps import Expression, Layout
+from ridgeline.kernels.expression.steps import Expression, Layout, Read
+from ridgeline.targets.gpus import Target
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,57 @@ class Formula:
     rows: Shape
     depth: Shape
 
+    @cached_property
+    def anchor(self) -> Read:
+        return largest_read(self.expression)
+
+    @cached_property
+    def is_packed(self) -> bool:
+        """Whether it unpacks narrow numbers into 16-bit floats, as quantised weights need."""
+        return self.expression.steps[self.step].dtype in (F16, BF16) and holds_fields(self.anchor.dtype)
+
+    @cached_property
+    def field_axes(self) -> dict[int, int]:
+        """Those along which elements share one of the anchor's, from the end, with their extents."""
+        shape, strides = (*self.rows, *self.depth), self.anchor.layout.strides
+        extents = {axis: shape[axis].static or 0 for axis in range(-len(shape), 0)}
+        bits = self.anchor.dtype.bits
+        return {at: n for at, n in extents.items() if strides[at] == 0 and n and bits % n == 0}
+
+    @property
+    def bits_per_element(self) -> float:
+        return self.anchor.dtype.bits / math.prod(self.field_axes.values())
+
+    @property
+    def lies_along_k(self) -> bool:
+        return 1 in self.anchor.layout.strides[-len(self.depth) :]
+
+    def instructions(self, target: Target) -> float:
+        """About how many one element takes, if it `is_packed`. Pairs take half as many."""
+        applied = (step for step in self.expression.steps if isinstance(step, Apply))
+        floats = [step.dtype for step in applied if step.dtype.is_float]
+        in_pairs = target.backend == "cuda" and all(dtype.bits == 16 for dtype in floats)
+        unpacking = 7 if self.anchor.dtype.is_float else 2.5
+        return (unpacking + len(floats)) / 2 if in_pairs else unpacking + len(floats) + 2
+
+
+def largest_read(expression: Expression) -> Read:
+    return max(expression.reads, key=lambda read: magnitude(read.buffer.elements))
+
+
+def holds_fields(dtype: DType) -> bool:
+    """Whether quantised numbers are stored so."""
+    return dtype in FP8 or (dtype.kind == "integer" and 4 <= dtype.bits <= 32)
+
+
+def run_extents(shape: Sequence[Size], longest: int) -> tuple[int, ...]:
+    """The box of the most consecutive points, a divisor of `longest`, that tiles `shape`."""
+    extents = []
+    for extent in reversed(shape):
+        extents.append(math.gcd(extent.divisor, longest))
+        longest = longest // extents[-1] if extent == extents[-1] else 1
+    return tuple(reversed(extents))
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -48,6 +104,10 @@ class Matrix:
     @property
     def is_k_major(self) -> bool:
         return self.layout.strides[-1] == 1
+
+    @property
+    def is_packed(self) -> bool:
+        return self.formula is not None and self.formula.is_packed
 
     @property
     def leading_stride(self) -> Size:
@@ -73,6 +133,15 @@ class Matrix:
     def rereads(self) -> int:
         """About how many of its elements are the same one in memory."""
         return math.prod(-(-a.taps // a.stride) for a in self.window.axes) if self.window else 1
+
+    def unpacked_run(self, rows: int, depth: int, threads: int) -> int | None:
+        """How many neighbours a thread unpacks together, where `threads` share such a tile."""
+        if not (self.formula and self.formula.is_packed):
+            return None
+        axes, length = (self.formula.depth, depth) if self.is_k_major else (self.formula.rows, rows)
+        longest = math.gcd(length, max(rows * depth // threads, 8), 32)
+        run = math.prod(run_extents(axes, longest))
+        return run if run > 1 else None
 
     def runs(self, rows: Size, depth: Size) -> tuple[Size, Size]:
         """The length of a contiguous run, and their number, in a matrix of this shape."""

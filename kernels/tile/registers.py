@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from ridgeline.ir.dtypes import I32, DType
 from ridgeline.kernels.builder import (
@@ -79,6 +80,11 @@ class RegisterTile:
     def assign(self, other: RegisterTile) -> None:
         for variable, vector in zip(self.variables, other.vectors, strict=True):
             variable.value = vector
+
+    def transposed(self) -> RegisterTile:
+        """No element changes lanes."""
+        places = product(self.rows.layout.offsets, self.columns.layout.offsets)
+        return RegisterTile.of(self.columns, self.rows, {at[::-1]: self[at] for at in places})
 
     def map(self, function: Callable[..., Value], *by_row: Value) -> RegisterTile:
         """`function` of each row, and of that row's element of each of `by_row`."""

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
 from ridgeline.ir.bodies import Operand
-from ridgeline.ir.dispatch import Dispatch, LoopNest
+from ridgeline.ir.dispatch import Dispatch, Load, LoopNest
+from ridgeline.ir.sizes import magnitude
 from ridgeline.kernels.families.elementwise.family import default_launch_us, preparation_launches
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
 from ridgeline.kernels.families.gemm.matching import recognize
@@ -14,6 +15,7 @@ from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
 from ridgeline.kernels.families.gemm.split_k import reduce_partials, split_k
 from ridgeline.kernels.families.sliding import PADDING_FORM
 from ridgeline.kernels.families.variants import choose_variants
+from ridgeline.kernels.tile.matrices import holds_fields
 from ridgeline.targets.gpus import Target
 
 # Each variant is a kernel to compile and to load, so it has to earn its place.
@@ -70,13 +72,18 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         return problems[0] if len(problems) == 1 and self.accepts(problems[0], request) else None
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
-        """Slices and transposes become an operand's strides, and later work joins the epilogue."""
+        """Slices and transposes become an operand's strides, and later work joins the epilogue.
+
+        Work that unpacks weights gathers the rest of their formula, and then joins the product.
+        """
+        if _unpacks(producer) and (consumer.has_product or consumer.is_parallel):
+            return True
         if consumer.has_product:
             return producer.is_parallel and all(map(_only_moves, producer.nests))
         return producer.has_product and consumer.is_parallel and not consumer.is_copy
 
     def choose(self, problem: GemmProblem, request: Request) -> list[Variant[Schedule]]:
-        schedules = self.schedules(problem, request.target)
+        schedules = self._preferred(problem, request.target)
         expected, extents = Extents.expected(problem, request), problem.extents
         measure = next((n for n in extents.values() if n.static is None), problem.m)
         varied = [name for name, extent in extents.items() if extent == measure]
@@ -89,7 +96,7 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
 
     def fastest(self, problem: GemmProblem, request: Request) -> Schedule:
         """At the expected sizes."""
-        schedules = self.schedules(problem, request.target)
+        schedules = self._preferred(problem, request.target)
         times_us = self._predict(problem, schedules, request, Extents.expected(problem, request))
         return schedules[times_us.index(min(times_us))]
 
@@ -98,6 +105,11 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
             problem, [schedule], request, Extents.expected(problem, request)
         )
         return product_us + _preparation_us(problem, request, computes=True)
+
+    def _preferred(self, problem: GemmProblem, target: Target) -> Sequence[Schedule]:
+        """Packed weights are expanded to memory only where there is no other way."""
+        schedules = self.schedules(problem, target)
+        return [s for s in schedules if s.computes and problem.is_packed] or schedules
 
     def _predict(
         self, problem: GemmProblem, schedules: Sequence[Schedule], request: Request, at: Extents
@@ -126,6 +138,18 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
 
 def _preparation_us(problem: GemmProblem, request: Request, *, computes: bool) -> float:
     return sum(default_launch_us(step, request) for step in problem.prepared(computes=computes))
+
+
+def _unpacks(dispatch: Dispatch) -> bool:
+    """Whether it makes one larger tensor out of narrow numbers."""
+    inputs = [op.view.buffer for op in dispatch.ops if isinstance(op, Load)]
+    if not (dispatch.is_parallel and inputs and len(dispatch.stores) == 1):
+        return False
+    largest = max(inputs, key=lambda buffer: magnitude(buffer.elements))
+    before, after = (
+        magnitude(b.elements) * b.dtype.bits for b in (largest, dispatch.stores[0].view.buffer)
+    )
+    return holds_fields(largest.dtype) and before < after
 
 
 def _only_moves(nest: LoopNest) -> bool:

@@ -1,12 +1,15 @@
 """Finds a gemm or a convolution in a dispatch by its maps and its body, never by op name."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.contractions import factor_steps
-from ridgeline.ir.dispatch import Dispatch, LoopNest
+from ridgeline.ir.dispatch import Dispatch, LoopNest, Shape
 from ridgeline.ir.dtypes import DType
+from ridgeline.ir.sizes import size
+from ridgeline.kernels.expression.steps import Layout
 from ridgeline.kernels.families import contraction
 from ridgeline.kernels.families.contraction import Factor
 from ridgeline.kernels.families.gemm.convolution import Convolution
@@ -40,17 +43,40 @@ def _of_matrices(
     dispatch: Dispatch, nest: LoopNest, steps: tuple[int, ...], arch: str
 ) -> list[GemmProblem]:
     factors = [Factor.of(dispatch, nest, step) for step in steps]
+    extents, origins, factors, split = _without_divisions(nest.extents, factors)
     a, b = contraction.common_type(factors, missing_fp8(arch))
-    loops = [loop for loop, extent in enumerate(nest.extents) if extent != 1]
-    parallel = [loop for loop in loops if loop not in nest.reduction_loops]
+    loops = [loop for loop, extent in enumerate(extents) if extent != 1]
+    parallel = [loop for loop in loops if origins[loop] not in nest.reduction_loops]
     if not any(a.varies(loop) != b.varies(loop) for loop in parallel) and parallel:
         return []
-    reduced = [loop for loop in loops if loop in nest.reduction_loops]
+    reduced = [loop for loop in loops if loop not in parallel]
     if not all(a.varies(loop) and b.varies(loop) for loop in reduced):
         return []
     epilogue = contraction.epilogue(dispatch, nest)
-    problem = GemmProblem.of(nest.extents, a, b, epilogue, parallel, reduced)
+    for change in split:
+        epilogue = epilogue.with_layouts(change)
+    problem = GemmProblem.of(extents, a, b, epilogue, parallel, reduced)
     return [_with_gathered_rows(dispatch, nest, steps, arch, problem) or problem]
+
+
+def _without_divisions(
+    extents: Shape, factors: list[Factor]
+) -> tuple[Shape, list[int], list[Factor], list[Callable[[Layout], Layout]]]:
+    """Splits the loops that a factor divides, as `scales[k // 128]` does, until its reads are linear.
+
+    Gives the new extents, each new loop's old one, the factors, and what each split does to a layout.
+    """
+    origins, changes = list(range(len(extents))), list[Callable[[Layout], Layout]]()
+    while True:
+        simpler = [factor.simplified(extents) for factor in factors]
+        factors, wanted = [f for f, _ in simpler], [at for _, splits in simpler for at in splits]
+        if not wanted:
+            return extents, origins, factors, changes
+        loop, inner = wanted[0]
+        extents = (*extents[:loop], extents[loop] // inner, size(inner), *extents[loop + 1 :])
+        origins.insert(loop, origins[loop])
+        changes.append(partial(Layout.split, axis=loop, inner=inner))
+        factors = [factor.with_layouts(changes[-1]) for factor in factors]
 
 
 def _with_gathered_rows(

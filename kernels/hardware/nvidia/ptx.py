@@ -127,6 +127,24 @@ def pack_halves(low: Value, high: Value, dtype: DType) -> Value:
     return ptx(f"{mnemonic} $0, {{1}}, {{0}};", low, high, results=[I32], pure=True)[0]
 
 
+def fma_pairs(a: Value, b: Value, addend: Value, dtype: DType) -> Value:
+    """On both halves of words. Before Hopper, it is the only arithmetic that bf16 has."""
+    text = f"fma.rn.{MATRIX_TYPES[dtype]}x2 $0, {{0}}, {{1}}, {{2}};"
+    return ptx(text, a, b, addend, results=[I32], pure=True)[0]
+
+
+def and_xor(word: Value, mask: int, flips: int) -> Value:
+    """`word & mask ^ flips`. Left to itself, ptxas spends an instruction on each constant."""
+    return ptx("lop3.b32 $0, {0}, {1}, {2}, 0x6a;", word, mask, flips, results=[I32], pure=True)[0]
+
+
+def permute_bytes(low: Value, high: Value, sources: Sequence[int]) -> Value:
+    """A word of any four of these two words' bytes, which count from 0 to 7."""
+    selector = sum(source << 4 * place for place, source in enumerate(sources))
+    text = f"prmt.b32 $0, {{0}}, {{1}}, {selector:#x};"
+    return ptx(text, low, high, results=[I32], pure=True)[0]
+
+
 def store_bypassing_l1(address: Value, words: Value) -> None:
     """Stores four words to global memory, and evicts nothing from L1."""
     ptx(

@@ -11,7 +11,7 @@ import numpy as np
 
 from .decoding import effect
 from .faults import Unsupported
-from .values import dtype_of, from_bytes, scalar, shape_of, to_bytes, unsigned
+from .values import dtype_of, from_bytes, rounded, scalar, shape_of, to_bytes, unsigned
 from .vectors import stacked
 
 _INSTRUCTIONS = {}
@@ -42,6 +42,23 @@ def _permute_bytes(low, high, selector):
     return np.where(nibbles & 8, (picked >> 7) * np.uint8(255), picked)
 
 
+def _look_up_bits(a, b, c, table):
+    """Each bit of the result is the table's entry for that bit of a, b and c."""
+    result = np.zeros_like(a & b & c)
+    for entry in range(8):
+        if table[0] >> entry & 1:
+            result |= (a if entry & 4 else ~a) & (b if entry & 2 else ~b) & (c if entry & 1 else ~c)
+    return result
+
+
+def _fma_pairs(dtype):
+    def fma(*words):
+        a, b, c = (from_bytes(to_bytes(w), dtype, (2,)).astype(np.float64) for w in words)
+        return rounded(a * b + c, np.dtype(dtype))
+
+    return fma
+
+
 def _flushed(x):
     return np.where(np.abs(x) < np.finfo(np.float32).tiny, np.copysign(0, x), x)
 
@@ -62,6 +79,9 @@ _COMPUTED = {
     "tanh.approx.f32": np.tanh,
     "max.NaN.f32": np.maximum,
     "min.NaN.f32": np.minimum,
+    "fma.rn.bf16x2": _fma_pairs(ml_dtypes.bfloat16),
+    "fma.rn.f16x2": _fma_pairs(np.float16),
+    "lop3.b32": _look_up_bits,
     "prmt.b32": _permute_bytes,
     "mov": lambda x: x,
 }

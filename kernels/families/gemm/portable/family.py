@@ -32,6 +32,7 @@ from ridgeline.targets.roofline import matrix_unit
 # These chips reach their peak only by newer instructions than `mma.sync`. The second is a guess.
 _SHARE_OF_PEAK = {"sm_90a": 0.55, "sm_100": 0.3}
 _SCHEDULERS = 4
+_INSTRUCTIONS_PER_COPY = 5
 _MEMORY_LATENCY_NS = 450
 _MEMORY_EFFICIENCY = 0.85
 _L2_OVER_MEMORY = 1.5
@@ -206,7 +207,7 @@ def _round_ns(traits: KernelTraits, workgroups: int, steps: int) -> float:
         2 * s.tile_m * s.tile_n * s.tile_k / flops_per_ns
         + costs.per_operand_kb * operand_rows * s.tile_k * element / 1024
         + costs.per_copied_kb * traits.stage_bytes / 1024
-        + costs.per_piece * (_copy_instructions(traits.a) + _copy_instructions(traits.b))
+        + costs.per_piece * (_copy_instructions(traits.a, target) + _copy_instructions(traits.b, target))
     )
     busiest = math.ceil(workgroups * s.waves / _SCHEDULERS) * _SCHEDULERS / s.waves
     in_flight = s.stages - 1 if traits.a.is_async and traits.b.is_async else 1
@@ -215,8 +216,11 @@ def _round_ns(traits: KernelTraits, workgroups: int, steps: int) -> float:
     return costs.per_tile + steps * step_ns + costs.per_accumulator * accumulators
 
 
-def _copy_instructions(operand: StagedOperand) -> int:
-    per_element = count_instructions(operand.formula.expression) + 1 if operand.formula else 0
+def _copy_instructions(operand: StagedOperand, target: Target) -> float:
+    per_element = 0.0
+    if formula := operand.formula:
+        unpacking = formula.instructions(target) / _INSTRUCTIONS_PER_COPY
+        per_element = unpacking if operand.unpacks else count_instructions(formula.expression) + 1
     computing = operand.tile.rows * operand.tile.depth * per_element
     return operand.pieces * (1 if operand.is_async else 3) + computing
 

@@ -30,6 +30,7 @@ from ridgeline.kernels.tile.loaders import (
     ComputingLoader,
     RegisterLoader,
     ThreadLoader,
+    UnpackingLoader,
 )
 from ridgeline.kernels.tile.matrices import Source
 from ridgeline.kernels.tile.wave_products import (
@@ -128,7 +129,8 @@ class PortableGemmKernel:
         threads, depth = (kernel.thread(), traits.threads), tile.steps * traits.schedule.tile_k
 
         def loader(source: Source, staged: StagedOperand, corner: Corner) -> ThreadLoader:
-            in_registers = ComputingLoader if staged.formula else RegisterLoader
+            computing = UnpackingLoader if staged.unpacks else ComputingLoader
+            in_registers = computing if staged.formula else RegisterLoader
             kind = AsyncLoader if staged.is_async else in_registers
             return kind(kernel, source, staged.tile, staged.piece_bytes, *threads, corner, depth)
 

@@ -190,7 +190,7 @@ class KernelTraits:
             "the accumulators and operands must fit in registers": self.occupancy >= 1,
             "only a formula is computed": not s.computes
             or (self.problem.has_formula and not s.repack),
-            "a computed operand is not the result": not s.computes or not self._reads_its_result,
+            "a computed operand is not the result": not s.computes or not self.problem.overwrites_a_formula,
             "only NVIDIA's matrix cores repack": unit.kind == "mma.sync" or not s.repack,
         }
         return next((rule for rule, holds in rules.items() if not holds), None)
@@ -202,8 +202,11 @@ class KernelTraits:
         formula = matrix.formula if self.schedule.computes else None
         if is_k_major != matrix.is_k_major:
             piece_bytes = element
+        elif formula and (run := matrix.unpacked_run(rows, self.schedule.tile_k, self.threads)):
+            piece_bytes = run * element
         elif formula:
-            piece_bytes = math.gcd(formula.depth[-1].divisor * element, VECTOR_BYTES)
+            along = formula.depth[-1].divisor if is_k_major else 1
+            piece_bytes = math.gcd(along * element, VECTOR_BYTES)
         elif matrix.window or (is_cuda and not self.schedule.repack):
             piece_bytes = matrix.alignment_bytes
         else:
@@ -215,12 +218,6 @@ class KernelTraits:
         return StagedOperand(
             tile, piece_bytes, is_cuda and piece_bytes >= 4 and not formula, formula
         )
-
-    @property
-    def _reads_its_result(self) -> bool:
-        formulas = filter(None, (self.problem.a.formula, self.problem.b.formula))
-        read = {buffer for formula in formulas for buffer in formula.expression.read_buffers}
-        return not read.isdisjoint(self.problem.epilogue.written_buffers)
 
     def _band_bytes(self, rows: int) -> int:
         return self.schedule.waves_k * rows * self.band_pitch * ACCUMULATOR_BYTES
@@ -234,6 +231,11 @@ class StagedOperand:
     piece_bytes: int
     is_async: bool
     formula: Formula | None
+
+    @property
+    def unpacks(self) -> bool:
+        """Whether a thread works on whole words of a packed formula."""
+        return self.formula is not None and self.formula.is_packed and self.piece_bytes >= 4
 
     @property
     def pieces(self) -> int:

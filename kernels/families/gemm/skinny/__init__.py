@@ -1,0 +1,1 @@
+"""A gemm of a few rows by packed weights, which go from memory straight to registers."""

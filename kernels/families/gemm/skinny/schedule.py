@@ -1,0 +1,144 @@
+"""The skinny gemm's schedules: what a lane holds of a step, and which are worth trying."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+from ridgeline.formats.picks import setting
+from ridgeline.kernels.families.gemm.problem import GemmProblem
+from ridgeline.kernels.hardware.matrix_cores import Instruction
+from ridgeline.kernels.tile.matrices import Formula, run_extents
+from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
+
+_WORD_BITS = 32
+# Addresses, counters and the values on their way to an instruction.
+_OTHER_REGISTERS = 36
+_LONGEST_RUN = 64
+
+
+@dataclass(frozen=True)
+class SkinnySchedule:
+    """Each of a workgroup's `waves` takes the whole tile, for its share of the steps of K.
+
+    In a step, a lane takes `runs` runs of `run` weights from each of its rows of the weights.
+    """
+
+    tile_m: int = setting("tile_m")
+    tile_n: int = setting("tile_n")
+    run: int = setting("run")
+    runs: int = setting("runs", 1)
+    waves: int = setting("waves", 8)
+    splits: int = setting("splits", 1)
+
+    @property
+    def swap(self) -> bool:
+        return False
+
+    @property
+    def computes(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class SkinnyTraits:
+    """All that follows from a schedule. The weights are B, and are the instruction's operand A."""
+
+    problem: GemmProblem
+    schedule: SkinnySchedule
+    instruction: Instruction
+    target: Target
+
+    @property
+    def weights(self) -> Formula:
+        assert self.problem.b.formula is not None
+        return self.problem.b.formula
+
+    @property
+    def threads(self) -> int:
+        return self.schedule.waves * self.target.wave_size
+
+    @property
+    def lanes_per_row(self) -> int:
+        return sum(self.instruction.k.weights) + 1
+
+    @property
+    def step_depth(self) -> int:
+        return self.lanes_per_row * self.schedule.runs * self.schedule.run
+
+    @cached_property
+    def run_box(self) -> tuple[int, ...]:
+        """A run along each of K's axes. It has all the fields of a word, wherever K has them.
+
+        The order of a sum is free, so the activations simply follow.
+        """
+        fields, depth = self.weights.field_axes, self.weights.depth
+        whole = {axis: fields[axis] for axis in range(-len(depth), 0) if axis in fields}
+        words = max(self.schedule.run // math.prod(whole.values()), 1)
+        others = [extent for axis, extent in enumerate(depth, -len(depth)) if axis not in whole]
+        along = iter(run_extents(others, words))
+        return tuple(whole.get(axis) or next(along) for axis in range(-len(depth), 0))
+
+    @cached_property
+    def row_box(self) -> tuple[int, ...]:
+        """Where N is contiguous, a load has a row for each of several instructions."""
+        blocks = self.schedule.tile_n // self.instruction.m
+        return run_extents(self.weights.rows, 1 if self.weights.lies_along_k else blocks & -blocks)
+
+    @property
+    def band_pitch(self) -> int:
+        return self.schedule.tile_n + 4
+
+    @property
+    def band_elements(self) -> int:
+        return self.schedule.waves * self.schedule.tile_m * self.band_pitch
+
+    @cached_property
+    def loads(self) -> list[int]:
+        """The words of each load of the weights' inputs that a lane has in a step."""
+        s, box = self.schedule, (*[1] * len(self.problem.batch), *self.row_box, *self.run_box)
+        rows = s.tile_n * self.lanes_per_row // self.target.wave_size
+        found = []
+        for read in self.weights.expression.reads:
+            moving = zip(box, read.layout.strides, strict=True)
+            elements = math.prod(extent for extent, stride in moving if stride != 0)
+            length = math.prod(box[axis] for axis in read.layout.contiguous_axes(box))
+            length = min(length, WIDEST_ACCESS_BYTES // read.dtype.bytes)
+            found += [math.ceil(length * read.dtype.bits / _WORD_BITS)] * (elements // length)
+        return found * (s.runs * rows // math.prod(self.row_box))
+
+    @property
+    def registers(self) -> int:
+        """An estimate: two steps of weights, one of activations, and the accumulators."""
+        s = self.schedule
+        words = s.tile_m * (self.step_depth // 2 + s.tile_n) // self.target.wave_size
+        return 2 * sum(self.loads) + words + _OTHER_REGISTERS
+
+    @cached_property
+    def occupancy(self) -> int:
+        return self.target.occupancy(self.threads, max(self.registers, 96), 4 * self.band_elements)
+
+    def why_illegal(self) -> str | None:
+        s, unit = self.schedule, self.instruction
+        if min(s.tile_m, s.tile_n, s.run, s.runs, s.waves, s.splits) < 1:
+            return "every count is at least 1"
+        if s.tile_m % unit.n or s.tile_n % unit.m or s.run * self.lanes_per_row % unit.depth:
+            return "a tile and a run are whole instructions"
+        if math.prod(self.run_box) != s.run:
+            return "K is known to be whole runs"
+        if self.threads > 1024 or self.occupancy < 1:
+            return "a workgroup must fit on a compute unit"
+        return None
+
+
+def whole_schedules(weights: Formula, unit: Instruction) -> Iterator[SkinnySchedule]:
+    """Those that do not split K. The longest run is one full load, or else a few short ones."""
+    longest = int(8 * WIDEST_ACCESS_BYTES / weights.bits_per_element)
+    longest = math.gcd(longest, _LONGEST_RUN, math.prod(n.divisor for n in weights.depth))
+    heights = (height for height in (8, 16, 32, 64) if height >= unit.n)
+    for tile_m, tile_n, waves in product(heights, (16, 32, 48, 64, 128), (4, 8, 16)):
+        for run, runs in ((longest, 1), (longest, 2), (longest // 2, 1), (longest // 2, 2)):
+            yield SkinnySchedule(tile_m, tile_n, run, runs, waves)
