@@ -11,6 +11,7 @@ from ridgeline.passes.frontend import (  # noqa: F401  They fill the table.
     convolution,
     onnx,
     onnx_attention,
+    quantised,
 )
 from ridgeline.passes.frontend.table import RULES, Op, source_name
 from ridgeline.passes.frontend.tensors import Tensor, TensorType, emit

@@ -104,7 +104,10 @@ class Box:
 
     def emit(self, node: Node) -> Value:
         step = self.expression.steps[node.step]
-        if not step.dtype.is_float and (number := bit_fields.number_of(self.bits(node))) is not None:
+        if (
+            not step.dtype.is_float
+            and (number := bit_fields.number_of(self.bits(node))) is not None
+        ):
             return constant(number, step.dtype)
         if isinstance(step, Read):
             return self._element(node, step)
@@ -161,7 +164,9 @@ class Box:
                     start, place = self._start(node)
                     number, low = divmod(place * width, I32.bits)
                     return bit_fields.bits_of_word(_LoadedWord(start, number), low, width)
-            case Apply() if not any(self.expression.steps[at].dtype.is_float for at in step.operands):
+            case Apply() if not any(
+                self.expression.steps[at].dtype.is_float for at in step.operands
+            ):
                 return bit_fields.fold(step, [self.bits(each) for each in self.operands(node)])
         return None
 

@@ -211,7 +211,10 @@ def as_read(
         and any(not run or read.layout.strides[run[-1]] == 1 for run in (side, k))
     ):
         return read
-    kept = [*filter(factor.varies, batch), *((*k, *side) if _lies_across(factor, k) else (*side, *k))]
+    kept = [
+        *filter(factor.varies, batch),
+        *((*k, *side) if _lies_across(factor, k) else (*side, *k)),
+    ]
     narrowed = factor.with_layouts(lambda at: at.regroup([[loop] for loop in kept]))
     copy = narrowed.prepared(tuple(extents[loop] for loop in kept), preparation)
     strides = dict(zip(kept, copy.layout.strides, strict=True))

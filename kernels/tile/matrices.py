@@ -43,7 +43,9 @@ class Formula:
     @cached_property
     def is_packed(self) -> bool:
         """Whether it unpacks narrow numbers into 16-bit floats, as quantised weights need."""
-        return self.expression.steps[self.step].dtype in (F16, BF16) and holds_fields(self.anchor.dtype)
+        return self.expression.steps[self.step].dtype in (F16, BF16) and holds_fields(
+            self.anchor.dtype
+        )
 
     @cached_property
     def field_axes(self) -> dict[int, int]:
@@ -63,8 +65,8 @@ class Formula:
 
     def instructions(self, target: Target) -> float:
         """About how many one element takes, if it `is_packed`. Pairs take half as many."""
-        applied = (step for step in self.expression.steps if isinstance(step, Apply))
-        floats = [step.dtype for step in applied if step.dtype.is_float]
+        steps = (self.expression.steps[at] for at in self.expression.needed_for(self.step))
+        floats = [s.dtype for s in steps if isinstance(s, Apply) and s.dtype.is_float]
         in_pairs = target.backend == "cuda" and all(dtype.bits == 16 for dtype in floats)
         unpacking = 7 if self.anchor.dtype.is_float else 2.5
         return (unpacking + len(floats)) / 2 if in_pairs else unpacking + len(floats) + 2

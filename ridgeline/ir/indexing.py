@@ -58,7 +58,9 @@ class Domain:
         _, strides = linear_parts(formula, len(self.shape)) or (formula, ())
         steps = ((loop, stride.static or divisor) for loop, stride in enumerate(strides))
         periods = ((loop, divisor // s) for loop, s in steps if 0 < s < divisor and not divisor % s)
-        return [(at, n) for at, n in periods if self.shape[at].is_multiple_of(n) and self.shape[at] != n]
+        return [
+            (at, n) for at, n in periods if self.shape[at].is_multiple_of(n) and self.shape[at] != n
+        ]
 
     def indices(self, element: Size, shape: Shape) -> tuple[Size, ...] | None:
         """Where the row-major position `element` lies in `shape`, if each index is linear."""

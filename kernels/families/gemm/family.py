@@ -78,7 +78,7 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         """
         if _unpacks(producer) and (consumer.has_product or consumer.is_parallel):
             return True
-        if consumer.has_product:
+        if consumer.has_product or _unpacks(consumer):
             return producer.is_parallel and all(map(_only_moves, producer.nests))
         return producer.has_product and consumer.is_parallel and not consumer.is_copy
 
@@ -141,15 +141,13 @@ def _preparation_us(problem: GemmProblem, request: Request, *, computes: bool) -
 
 
 def _unpacks(dispatch: Dispatch) -> bool:
-    """Whether it makes one larger tensor out of narrow numbers."""
-    inputs = [op.view.buffer for op in dispatch.ops if isinstance(op, Load)]
-    if not (dispatch.is_parallel and inputs and len(dispatch.stores) == 1):
+    """Whether it makes one larger tensor, with an element for each field of some input."""
+    if not (dispatch.is_parallel and len(dispatch.stores) == 1):
         return False
-    largest = max(inputs, key=lambda buffer: magnitude(buffer.elements))
-    before, after = (
-        magnitude(b.elements) * b.dtype.bits for b in (largest, dispatch.stores[0].view.buffer)
-    )
-    return holds_fields(largest.dtype) and before < after
+    result = dispatch.stores[0].view.buffer
+    inputs = (op.view.buffer for op in dispatch.ops if isinstance(op, Load))
+    packed_bits = (magnitude(b.elements) * b.dtype.bits for b in inputs if holds_fields(b.dtype))
+    return 2 <= max(packed_bits, default=0) / max(magnitude(result.elements), 1) < result.dtype.bits
 
 
 def _only_moves(nest: LoopNest) -> bool:

@@ -115,6 +115,14 @@ class Function:
         self._lines.append(f"{', '.join(names)} = " + "\n  ".join(lines))
         return [replace(init, name=name) for init, name in zip(inits, names, strict=True)]
 
+    def collapsed(self, value: Value, parts: Mapping[str, int]) -> Value:
+        """Each new dimension is so many of the next old ones."""
+        axes = iter(range(len(value.dimensions)))
+        groups = [[next(axes) for _ in range(count)] for count in parts.values()]
+        shaped = self._tensor("", "".join(parts), value.dtype)
+        types = f"{value.type} into {shaped.type}"
+        return self.update(shaped, f"tensor.collapse_shape {value.name} {groups} : {types}")
+
     def update(self, like: Value, op: str) -> Value:
         """Adds an op whose result has the type of `like`."""
         return Value(self.emit(op), like.dimensions, like.dtype, like.type)

@@ -4,6 +4,7 @@ A scalar is an array with one entry per thread, and a vector has a row per threa
 the same in all threads keeps a single entry, which NumPy broadcasts. Integers are held signed.
 """
 
+import math
 import re
 
 import ml_dtypes
@@ -34,6 +35,8 @@ def dtype_of(mlir_type):
     name = str(getattr(mlir_type, "element_type", mlir_type))
     if name.startswith("!llvm.ptr"):
         name = "i64"
+    if _holds_nibbles(mlir_type):
+        name = "i8"
     if name not in DTYPES:
         raise Unsupported(f"the type {name} is not modelled")
     return np.dtype(DTYPES[name])
@@ -43,7 +46,13 @@ def shape_of(mlir_type, dynamic_sizes=()):
     """A type's shape, which is () for a scalar. Takes as many of `dynamic_sizes` as it needs."""
     sizes = iter(dynamic_sizes)
     shape = getattr(mlir_type, "shape", ())
-    return tuple(uniform(next(sizes)) if size < 0 else size for size in shape)
+    extents = tuple(uniform(next(sizes)) if size < 0 else size for size in shape)
+    return (math.prod(extents) // 2,) if _holds_nibbles(mlir_type) else extents
+
+
+def _holds_nibbles(mlir_type):
+    """Such a tensor is held as a vector of its bytes."""
+    return isinstance(mlir_type, ir.RankedTensorType) and str(mlir_type.element_type) == "i4"
 
 
 def uniform(value):

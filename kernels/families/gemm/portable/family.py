@@ -207,7 +207,8 @@ def _round_ns(traits: KernelTraits, workgroups: int, steps: int) -> float:
         2 * s.tile_m * s.tile_n * s.tile_k / flops_per_ns
         + costs.per_operand_kb * operand_rows * s.tile_k * element / 1024
         + costs.per_copied_kb * traits.stage_bytes / 1024
-        + costs.per_piece * (_copy_instructions(traits.a, target) + _copy_instructions(traits.b, target))
+        + costs.per_piece
+        * (_copy_instructions(traits.a, target) + _copy_instructions(traits.b, target))
     )
     busiest = math.ceil(workgroups * s.waves / _SCHEDULERS) * _SCHEDULERS / s.waves
     in_flight = s.stages - 1 if traits.a.is_async and traits.b.is_async else 1

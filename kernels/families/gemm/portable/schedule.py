@@ -190,7 +190,8 @@ class KernelTraits:
             "the accumulators and operands must fit in registers": self.occupancy >= 1,
             "only a formula is computed": not s.computes
             or (self.problem.has_formula and not s.repack),
-            "a computed operand is not the result": not s.computes or not self.problem.overwrites_a_formula,
+            "a computed operand is not the result": not s.computes
+            or not self.problem.overwrites_a_formula,
             "only NVIDIA's matrix cores repack": unit.kind == "mma.sync" or not s.repack,
         }
         return next((rule for rule, holds in rules.items() if not holds), None)

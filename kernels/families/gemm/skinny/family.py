@@ -16,18 +16,19 @@ from ridgeline.kernels.families.gemm.skinny.schedule import (
     whole_schedules,
 )
 from ridgeline.kernels.hardware.matrix_cores import Instruction, matrix_instruction
+from ridgeline.kernels.tile.shared import LINE_BYTES
 from ridgeline.targets.gpus import Target
 
 _SPLITS = (2, 4, 8, 16)
 
-# None of these has been fitted to measurements.
+# None of these has been fitted to measurements. A slot is one thread's share of an instruction.
 _MEMORY_EFFICIENCY = 0.9
-_ISSUE_EFFICIENCY = 0.7
 _MATRIX_EFFICIENCY = 0.5
-_LATENCY_US = 0.6
-_INSTRUCTIONS_PER_LOAD = 3
-# What a compute unit can load, beside each instruction that one of its threads issues.
-_BYTES_PER_INSTRUCTION = 0.3
+_LATENCY_US = 1.0
+_SLOTS_PER_LOAD = 3
+_SLOTS_PER_CYCLE = 128
+# The share of its scheduler's cycles that one wave can fill alone, and that many can.
+_SCHEDULERS, _ONE_WAVE_ISSUES, _MANY_WAVES_ISSUE = 4, 0.45, 0.8
 
 
 class SkinnyGemm(GemmFamily[SkinnySchedule]):
@@ -56,7 +57,7 @@ class SkinnyGemm(GemmFamily[SkinnySchedule]):
             replace(t.schedule, splits=splits)
             for splits in (1, *_SPLITS)
             for t in legal
-            if splits == 1 or _is_worth_splitting(t, splits)
+            if _is_worth_trying(t, splits)
         ]
 
     def times_us(
@@ -92,37 +93,52 @@ def _instruction(problem: GemmProblem, target: Target) -> Instruction:
     return instruction
 
 
-def _is_worth_splitting(traits: SkinnyTraits, splits: int) -> bool:
-    """Each wave still gets a step, and half as many splits might leave compute units idle."""
+def _is_worth_trying(traits: SkinnyTraits, splits: int) -> bool:
+    """No stage or split is idle, and half as many splits might leave compute units so."""
     problem, s = traits.problem, traits.schedule
-    has_steps = splits * s.waves * traits.step_depth <= problem.k.high
+    depth = splits * s.waves * s.stages * traits.step_depth
     tiles = problem.n.ceil_div(s.tile_n).low * splits // 2
-    return has_steps and tiles < traits.target.compute_units * traits.occupancy
+    is_needed = splits == 1 or tiles < traits.target.compute_units * traits.occupancy
+    return splits * s.stages == 1 or (depth <= problem.k.high and is_needed)
 
 
 def _estimate_us(traits: SkinnyTraits, at: Extents) -> float:
-    """From what limits it: memory, the busiest compute unit, or the loads that are in flight."""
-    s, target, weights = traits.schedule, traits.target, traits.weights
+    """From what limits it: memory, the busiest compute unit, or a wave's own latencies."""
+    s, target = traits.schedule, traits.target
     tiles = at.batches * math.ceil(at.m / s.tile_m) * math.ceil(at.n / s.tile_n) * s.splits
     busiest = math.ceil(tiles / target.compute_units)
     steps = math.ceil(at.k / (traits.step_depth * s.splits))
     bytes_per_us = target.bandwidth_gbps * 1000 * _MEMORY_EFFICIENCY
-    streaming = at.batches * at.k * (at.n * weights.bits_per_element / 8 + 2 * at.m) / bytes_per_us
+    per_k = at.n * traits.weights.bits_per_element / 8 + 2 * at.m
+    streaming = at.batches * at.k * per_k / bytes_per_us
 
-    elements, activations = s.tile_n * traits.step_depth, min(s.tile_m, at.m) * traits.step_depth
-    loads = len(traits.loads) * target.wave_size + s.tile_m * traits.step_depth // 8
-    instructions = elements * weights.instructions(target) + _INSTRUCTIONS_PER_LOAD * loads
-    loaded = 4 * sum(traits.loads) * target.wave_size + 2 * activations
-    flops = 2 * s.tile_m * elements
-    step = max(instructions / _ISSUE_EFFICIENCY, loaded / _BYTES_PER_INSTRUCTION)
-    step_us = 2 * step / target.peak_tflops["f32"]
-    step_us += flops / (target.peak_tflops["f16"] * _MATRIX_EFFICIENCY)
-    busy = busiest * steps * step_us * target.compute_units / 1e6
-
-    rounds = math.ceil(busiest / traits.occupancy)
-    waiting = rounds * (math.ceil(steps / s.waves) + 1) * _LATENCY_US
-    limits = streaming, busy, waiting
-    # No limit hides the others completely, which also settles ties between schedules.
+    issuing, loading = _step_us(traits, at)
+    step = max(issuing / _MANY_WAVES_ISSUE, loading)
+    # ptxas waits for the loads of all stages together, so a wave waits once in each lap.
+    lap = _LATENCY_US + s.stages * issuing * _SCHEDULERS / _ONE_WAVE_ISSUES
+    rounds, laps = math.ceil(busiest / traits.occupancy), math.ceil(steps / (s.waves * s.stages))
+    limits = streaming, busiest * steps * step, rounds * laps * lap
+    # No limit hides the others completely, and nothing hides half of the last lap.
     time = 0.9 * max(limits) + 0.1 * sum(limits)
+    time += min(busiest, traits.occupancy) * s.waves * s.stages * issuing / 2
     partials = 8 * s.splits * at.batches * at.m * at.n / bytes_per_us + target.launch_us
     return target.launch_us / 2 + time + (partials if s.splits > 1 else 0)
+
+
+def _step_us(traits: SkinnyTraits, at: Extents) -> tuple[float, float]:
+    """What one step of one wave takes of a compute unit's schedulers, and of its L1 cache."""
+    s, target, unit = traits.schedule, traits.target, traits.instruction
+    lanes = target.wave_size
+    slots_per_us = target.peak_tflops["f32"] / 2 * 1e6 / target.compute_units
+    flops_per_us = target.peak_tflops["f16"] * _MATRIX_EFFICIENCY * 1e6 / target.compute_units
+    elements, vectors = s.tile_n * traits.step_depth, s.tile_m * traits.step_depth // 8
+    slots = elements * traits.weights.instructions(target)
+    slots += _SLOTS_PER_LOAD * (len(traits.loads) * lanes + vectors)
+    slots += elements * s.tile_m * lanes / (unit.m * unit.n * unit.depth)
+    issuing = max(slots / slots_per_us, 2 * s.tile_m * elements / flops_per_us)
+
+    # The cache takes a cycle for each line that a load touches, and for each that it is filled with.
+    rows, activations = lanes // traits.lanes_per_row, min(s.tile_m, at.m) * traits.step_depth
+    lines = rows * len(traits.loads) + 4 * lanes * sum(traits.loads) / LINE_BYTES
+    lines += 2 * activations / LINE_BYTES * (1 + max(s.run // 8, 1))
+    return issuing, lines * _SLOTS_PER_CYCLE / slots_per_us

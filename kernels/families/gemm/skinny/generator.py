@@ -6,10 +6,10 @@ harmless because each lane loads the activations of the same K.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import islice, product
+from itertools import chain, product
 
 from ridgeline.ir.dispatch import Shape, row_major_strides
 from ridgeline.ir.dtypes import F32, I32
@@ -49,7 +49,9 @@ class SkinnyGemmKernel:
         self.kernel, self.traits = kernel, traits
         self.band = allocate_shared(F32, traits.band_elements)
         s, unit, wave_size = traits.schedule, traits.instruction, traits.target.wave_size
-        self.wave, lane = kernel.thread() // wave_size, kernel.thread() % wave_size
+        lane = kernel.thread() % wave_size
+        # Through a shuffle, the compilers know that all lanes agree on it.
+        self.wave = kernel.shuffle(kernel.thread() // wave_size, "idx", 0)
         rows = replace(row_blocks(unit, s.tile_n, 0, lane), interleave=math.prod(traits.row_box))
         self.weights = _Operand(kernel, traits, traits.weights, traits.row_box, rows)
         columns = column_blocks(unit, s.tile_m, 0, lane)
@@ -76,29 +78,34 @@ class SkinnyGemmKernel:
             ).finish(self.total.result.transposed(), self.wave)
 
     def _main_loop(self, tile: Tile) -> None:
-        """The waves take turns at the steps, so together they read long stretches of each row."""
-        waves, first = self.traits.schedule.waves, tile.k // self.traits.step_depth
-        start, stop = first + self.wave, first + tile.steps
+        """The waves take turns at the steps, so together they read long stretches of each row.
 
-        def weights(step: Value) -> list[UnpackingBox]:
-            return self.weights.boxes(tile.batch, tile.column, step)
+        A stage is refilled as soon as it is used. The condition on that also keeps the compilers
+        from putting the loads off until their use.
+        """
+        s, first = self.traits.schedule, tile.k // self.traits.step_depth
+        start, stop, lap = first + self.wave, first + tile.steps, s.waves * s.stages
+        operands = (self.weights, tile.column), (self.activations, tile.row)
 
-        ahead = [Variable(value) for value in _load(weights(start))]
-        for step in loop(start, stop, waves, carry=[*ahead, *self.total.variables], rolled=True):
-            activations = self.activations.boxes(tile.batch, tile.row, step)
-            b = self.activations.slices(activations, _load(activations), step)
-            fetched = [variable.value for variable in ahead]
-            with when(step + waves < stop, carry=ahead):
-                for variable, value in zip(ahead, _load(weights(step + waves)), strict=True):
-                    variable.value = value
-            for a_blocks, b_blocks in zip(
-                self.weights.slices(weights(step), fetched, step), b, strict=True
-            ):
-                self.total.add_slice(a_blocks, b_blocks)
+        def load(step: Value) -> list[Value]:
+            return [x for side, row in operands for x in side.load(tile.batch, row, step)]
+
+        stages = [[*map(Variable, load(start + n * s.waves))] for n in range(s.stages)]
+        sums = self.total.variables
+        for lap_start in loop(start, stop, lap, carry=[*chain(*stages), *sums], rolled=True):
+            for number, stage in enumerate(stages):
+                step, held = lap_start + number * s.waves, (each.value for each in stage)
+                with when(step < stop, carry=sums):
+                    a, b = (side.slices(tile.batch, row, step, held) for side, row in operands)
+                    for a_blocks, b_blocks in zip(a, b, strict=True):
+                        self.total.add_slice(a_blocks, b_blocks)
+                with when(step + lap < stop, carry=stage):
+                    for variable, value in zip(stage, load(step + lap), strict=True):
+                        variable.value = value
 
 
 class _Operand:
-    """A lane's share of one operand: in each step, a box for each run and each group of rows."""
+    """A lane's share of one operand: in each step, a box for each group of its rows."""
 
     def __init__(
         self,
@@ -108,61 +115,55 @@ class _Operand:
         row_box: Sequence[int],
         blocks: Blocks,
     ) -> None:
-        self._traits, self._blocks = traits, blocks
-        self._boxes = FormulaBoxes(kernel, formula, traits.problem.batch, row_box, traits.run_box)
-        self._groups = list(
-            product(range(0, blocks.count, blocks.interleave), blocks.operand.offsets)
-        )
+        self._kernel, self._traits, self._blocks = kernel, traits, blocks
+        self._formula = FormulaBoxes(kernel, formula, traits.problem.batch, row_box, traits.run_box)
 
-    def boxes(self, batch: Sequence[Value], first_row: Value, step: Value) -> list[UnpackingBox]:
-        blocks, layout = self._blocks, self._blocks.operand
-        own = first_row // blocks.interleave + first_position(layout, blocks.lane)
-        rows = [own + layout.place(block // blocks.interleave, at) for block, at in self._groups]
-        return [self._boxes.at(batch, row, run) for run in self._runs(step) for row in rows]
+    def load(self, batch: Sequence[Value], first_row: Value, step: Value) -> list[Value]:
+        return [x for box in self._boxes(batch, first_row, step).values() for x in box.load()]
 
     def slices(
-        self, boxes: Sequence[UnpackingBox], loaded: Sequence[Value], step: Value
+        self, batch: Sequence[Value], first_row: Value, step: Value, loaded: Iterator[Value]
     ) -> list[list[Value]]:
         """For each instruction's worth of K, the operand of each block."""
-        traits, unit, values = self._traits, self._traits.instruction, iter(loaded)
-        for box in boxes:
-            box.hold(values)
-        rest, length, slices = iter(boxes), traits.schedule.run // 2, []
-        for run in self._runs(step):
-            rows: dict[tuple[int, int], list[Value]] = {}
-            for (block, at), box in zip(self._groups, islice(rest, len(self._groups)), strict=True):
-                words = self._within_k(self._boxes.words(box), run)
-                for member in range(self._blocks.interleave):
-                    rows[block + member, at] = words[member * length :][:length]
-            starts = range(0, length, len(unit.k.offsets) * unit.run // 2)
-            slices += [
-                [self._operand(rows, block, start) for block in range(self._blocks.count)]
-                for start in starts
-            ]
-        return slices
+        unit, blocks = self._traits.instruction, self._blocks
+        length, width = self._traits.schedule.run // 2, unit.run // 2
+        rows: dict[tuple[int, int], list[Value]] = {}
+        for (block, at), box in self._boxes(batch, first_row, step).items():
+            box.hold(loaded)
+            words = self._within_k(self._formula.words(box), step)
+            for member in range(blocks.interleave):
+                rows[block + member, at] = words[member * length :][:length]
 
-    def _operand(self, rows: dict[tuple[int, int], list[Value]], block: int, start: int) -> Value:
-        unit = self._traits.instruction
-        width = unit.run // 2
-        places = product(range(len(unit.k.offsets)), self._blocks.operand.offsets, range(width))
-        return from_elements([rows[block, at][start + run * width + i] for run, at, i in places])
+        def operand(block: int, start: int) -> Value:
+            places = product(range(len(unit.k.offsets)), blocks.operand.offsets, range(width))
+            return from_elements([rows[block, at][start + n * width + i] for n, at, i in places])
 
-    def _runs(self, step: Value) -> list[Value]:
-        """Their numbers along K. Neighbouring lanes of a row take neighbouring runs."""
-        traits, runs = self._traits, self._traits.schedule.runs
-        own = first_position(traits.instruction.k, self._blocks.lane)
-        return [(step * runs + run) * traits.lanes_per_row + own for run in range(runs)]
+        starts = range(0, length, len(unit.k.offsets) * width)
+        return [[operand(block, start) for block in range(blocks.count)] for start in starts]
 
-    def _within_k(self, words: list[Value], run: Value) -> list[Value]:
+    def _boxes(
+        self, batch: Sequence[Value], first_row: Value, step: Value
+    ) -> dict[tuple[int, int], UnpackingBox]:
+        """By their first block, and their row in it."""
+        blocks, layout, run = self._blocks, self._blocks.operand, self._run(step)
+        own = first_row // blocks.interleave + first_position(layout, blocks.lane)
+        return {
+            (block, at): self._formula.at(batch, own + layout.place(group, at), run)
+            for group, block in enumerate(range(0, blocks.count, blocks.interleave))
+            for at in layout.offsets
+        }
+
+    def _run(self, step: Value) -> Value:
+        """Its number along K. The lanes that share a row take neighbouring runs."""
+        own = first_position(self._traits.instruction.k, self._blocks.lane)
+        return step * self._traits.lanes_per_row + own
+
+    def _within_k(self, words: list[Value], step: Value) -> list[Value]:
         traits = self._traits
         if traits.problem.k.is_multiple_of(traits.step_depth):
             return words
-        exists = run < self._boxes.kernel.size(traits.problem.k // traits.schedule.run, I32)
+        exists = self._run(step) < self._kernel.size(traits.problem.k // traits.schedule.run, I32)
         return [select(exists, word, 0) for word in words]
-
-
-def _load(boxes: Sequence[UnpackingBox]) -> list[Value]:
-    return [value for box in boxes for value in box.load()]
 
 
 def _activations(traits: SkinnyTraits) -> Formula:

@@ -24,13 +24,13 @@ _LONGEST_RUN = 64
 class SkinnySchedule:
     """Each of a workgroup's `waves` takes the whole tile, for its share of the steps of K.
 
-    In a step, a lane takes `runs` runs of `run` weights from each of its rows of the weights.
+    In a step, a lane takes a `run` of K from each of its rows. Its registers hold `stages` steps.
     """
 
     tile_m: int = setting("tile_m")
     tile_n: int = setting("tile_n")
     run: int = setting("run")
-    runs: int = setting("runs", 1)
+    stages: int = setting("stages", 2)
     waves: int = setting("waves", 8)
     splits: int = setting("splits", 1)
 
@@ -67,7 +67,7 @@ class SkinnyTraits:
 
     @property
     def step_depth(self) -> int:
-        return self.lanes_per_row * self.schedule.runs * self.schedule.run
+        return self.lanes_per_row * self.schedule.run
 
     @cached_property
     def run_box(self) -> tuple[int, ...]:
@@ -108,14 +108,14 @@ class SkinnyTraits:
             length = math.prod(box[axis] for axis in read.layout.contiguous_axes(box))
             length = min(length, WIDEST_ACCESS_BYTES // read.dtype.bytes)
             found += [math.ceil(length * read.dtype.bits / _WORD_BITS)] * (elements // length)
-        return found * (s.runs * rows // math.prod(self.row_box))
+        return found * (rows // math.prod(self.row_box))
 
     @property
     def registers(self) -> int:
-        """An estimate: two steps of weights, one of activations, and the accumulators."""
-        s = self.schedule
-        words = s.tile_m * (self.step_depth // 2 + s.tile_n) // self.target.wave_size
-        return 2 * sum(self.loads) + words + _OTHER_REGISTERS
+        """An estimate: the stages of both operands, and the accumulators."""
+        s, lanes = self.schedule, self.target.wave_size
+        stage = sum(self.loads) + s.tile_m * self.step_depth // 2 // lanes
+        return s.stages * stage + s.tile_m * s.tile_n // lanes + _OTHER_REGISTERS
 
     @cached_property
     def occupancy(self) -> int:
@@ -123,7 +123,7 @@ class SkinnyTraits:
 
     def why_illegal(self) -> str | None:
         s, unit = self.schedule, self.instruction
-        if min(s.tile_m, s.tile_n, s.run, s.runs, s.waves, s.splits) < 1:
+        if min(s.tile_m, s.tile_n, s.run, s.stages, s.waves, s.splits) < 1:
             return "every count is at least 1"
         if s.tile_m % unit.n or s.tile_n % unit.m or s.run * self.lanes_per_row % unit.depth:
             return "a tile and a run are whole instructions"
@@ -139,6 +139,6 @@ def whole_schedules(weights: Formula, unit: Instruction) -> Iterator[SkinnySched
     longest = int(8 * WIDEST_ACCESS_BYTES / weights.bits_per_element)
     longest = math.gcd(longest, _LONGEST_RUN, math.prod(n.divisor for n in weights.depth))
     heights = (height for height in (8, 16, 32, 64) if height >= unit.n)
-    for tile_m, tile_n, waves in product(heights, (16, 32, 48, 64, 128), (4, 8, 16)):
-        for run, runs in ((longest, 1), (longest, 2), (longest // 2, 1), (longest // 2, 2)):
-            yield SkinnySchedule(tile_m, tile_n, run, runs, waves)
+    for tile_m, tile_n, waves in product(heights, range(16, 129, 16), (4, 8, 16)):
+        for run, stages in product((longest, longest // 2), (1, 2, 4)):
+            yield SkinnySchedule(tile_m, tile_n, run, stages, waves)
