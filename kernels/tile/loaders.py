@@ -293,7 +293,17 @@ class UnpackingLoader(ThreadLoader):
         self._carry([value for box, _ in self._pieces(down, along_k) for value in box.load()])
 
     def fill(self, stage: Value, down: Operand = 0, along_k: Operand = 0) -> None:
-        held, width = (variable.value for variable in self.carried), VECTOR_BYTES // I32.bytes
+        self._unpack([variable.value for variable in self.carried], stage, down, along_k)
+
+    def fill_after_fetching(self, stage: Value, along_k: Value, has_next: Value) -> None:
+        """The next tile's loads are in flight while this one is unpacked."""
+        fetched = [variable.value for variable in self.carried]
+        with when(has_next, carry=self.carried):
+            self.fetch(along_k=along_k + 1)
+        self._unpack(fetched, stage, 0, along_k)
+
+    def _unpack(self, fetched: list[Value], stage: Value, down: Operand, along_k: Operand) -> None:
+        held, width = iter(fetched), VECTOR_BYTES // I32.bytes
         with when(self._takes_part):
             for (box, exists), (row, k) in zip(
                 self._pieces(down, along_k), self._passes, strict=True

@@ -172,6 +172,11 @@ class Source:
     def buffers(self) -> tuple[Buffer, ...]:
         return (self.matrix.buffer, *([self.packed.buffer] if self.packed else []))
 
+    def inputs(self, *, computes: bool) -> tuple[Buffer, ...]:
+        """What a kernel reads for it. One that `computes` reads the inputs of its formula."""
+        formula = self.matrix.formula
+        return formula.expression.read_buffers if formula and computes else self.buffers
+
     @property
     def is_k_major(self) -> bool:
         return (self.packed or self.matrix).is_k_major
@@ -229,6 +234,12 @@ class Epilogue:
         """Whether `layout` changes along the rows, and along the columns."""
         moves = [stride != 0 for stride in layout.strides[len(self.batch) :]]
         return any(moves[: len(self.rows)]), any(moves[len(self.rows) :])
+
+    def transposed(self) -> "Epilogue":
+        rows = range(len(self.batch), len(self.batch) + len(self.rows))
+        order = (*range(rows.start), *range(rows.stop, rows.stop + len(self.columns)), *rows)
+        expression = self.expression.with_layouts(lambda at: at.regroup([[n] for n in order]))
+        return Epilogue(expression, self.batch, self.columns, self.rows)
 
     def staging_columns(self, tile_columns: int) -> int | None:
         """The widest subtiles in which the result can pass through shared memory, if any."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline.ir.dtypes import I64, DType
-from ridgeline.kernels.builder import Value, Variable
+from ridgeline.kernels.builder import Value, Variable, fma
 from ridgeline.kernels.hardware.matrix_cores import WGMMA_PART, LaneLayout
 from ridgeline.kernels.hardware.nvidia.wgmma import (
     BLOCK_ROWS,
@@ -88,6 +88,11 @@ class WarpgroupProduct:
         unit = Wgmma(b.dtype, self._columns.layout.extent, is_k_major, b.tile.is_k_major)
         self._assign(unit.start(terms, self._values or None))
         return self
+
+    def add_scaled(self, term: WarpgroupProduct, scales: RegisterTile) -> None:
+        """Adds a finished product, each element of it times its scale, in true f32."""
+        parts = zip(term._values, self._places, self._values, strict=True)
+        self._assign([fma(value, scales[place], total) for value, place, total in parts])
 
     def wait(self, pending: int) -> WarpgroupProduct:
         """For all of the warpgroup's groups but the last `pending`."""

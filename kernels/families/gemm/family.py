@@ -7,6 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 from ridgeline.ir.bodies import Operand
 from ridgeline.ir.dispatch import Dispatch, Load, LoopNest
+from ridgeline.ir.dtypes import FP8
 from ridgeline.ir.sizes import magnitude
 from ridgeline.kernels.families.elementwise.family import default_launch_us, preparation_launches
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
@@ -41,6 +42,7 @@ Schedule = TypeVar("Schedule", bound=GemmSchedule)
 
 class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
     forms = (PADDING_FORM,)
+    scales_blocks = False
 
     @abstractmethod
     def accepts(self, problem: GemmProblem, request: Request) -> bool:
@@ -69,7 +71,9 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
 
     def match(self, dispatch: Dispatch, request: Request) -> GemmProblem | None:
         problems = recognize(dispatch, request.target.arch)
-        return problems[0] if len(problems) == 1 and self.accepts(problems[0], request) else None
+        if len(problems) != 1 or (problems[0].block_scales and not self.scales_blocks):
+            return None
+        return problems[0] if self.accepts(problems[0], request) else None
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
         """Slices and transposes become an operand's strides, and later work joins the epilogue.
@@ -78,17 +82,23 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         """
         if _unpacks(producer) and (consumer.has_product or consumer.is_parallel):
             return True
+        if self.scales_blocks and _multiplies_fp8(producer) and consumer.has_product:
+            return True
         if consumer.has_product or _unpacks(consumer):
             return producer.is_parallel and all(map(_only_moves, producer.nests))
         return producer.has_product and consumer.is_parallel and not consumer.is_copy
 
-    def choose(self, problem: GemmProblem, request: Request) -> list[Variant[Schedule]]:
+    def choose(
+        self, problem: GemmProblem, request: Request, within: range | None = None
+    ) -> list[Variant[Schedule]]:
+        """For speed only `within` these values of the size that the variants follow, if given."""
         schedules = self._preferred(problem, request.target)
         expected, extents = Extents.expected(problem, request), problem.extents
         measure = next((n for n in extents.values() if n.static is None), problem.m)
         varied = [name for name, extent in extents.items() if extent == measure]
 
         def times_us(value: int) -> list[float]:
+            value = min(max(value, within[0]), within[-1]) if within else value
             at = replace(expected, **dict.fromkeys(varied, value))
             return self._predict(problem, schedules, request, at)
 
@@ -109,7 +119,8 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
     def _preferred(self, problem: GemmProblem, target: Target) -> Sequence[Schedule]:
         """Packed weights are expanded to memory only where there is no other way."""
         schedules = self.schedules(problem, target)
-        return [s for s in schedules if s.computes and problem.is_packed] or schedules
+        has_weights = problem.a.is_packed != problem.b.is_packed
+        return [s for s in schedules if s.computes and has_weights] or schedules
 
     def _predict(
         self, problem: GemmProblem, schedules: Sequence[Schedule], request: Request, at: Extents
@@ -148,6 +159,11 @@ def _unpacks(dispatch: Dispatch) -> bool:
     inputs = (op.view.buffer for op in dispatch.ops if isinstance(op, Load))
     packed_bits = (magnitude(b.elements) * b.dtype.bits for b in inputs if holds_fields(b.dtype))
     return 2 <= max(packed_bits, default=0) / max(magnitude(result.elements), 1) < result.dtype.bits
+
+
+def _multiplies_fp8(dispatch: Dispatch) -> bool:
+    inputs = (access for nest in dispatch.nests if nest.reduction_loops for access in nest.inputs)
+    return dispatch.has_product and any(access.tensor.dtype in FP8 for access in inputs)
 
 
 def _only_moves(nest: LoopNest) -> bool:

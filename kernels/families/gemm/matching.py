@@ -12,6 +12,7 @@ from ridgeline.ir.sizes import size
 from ridgeline.kernels.expression.steps import Layout
 from ridgeline.kernels.families import contraction
 from ridgeline.kernels.families.contraction import Factor
+from ridgeline.kernels.families.gemm.block_scales import ScaledBlocks, find_scaled_blocks
 from ridgeline.kernels.families.gemm.convolution import Convolution
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.families.sliding import find_image, only_reduction, read_image
@@ -26,10 +27,13 @@ def recognize(dispatch: Dispatch, arch: str) -> list[GemmProblem]:
 
     Raises `Declined` for a contraction that is out of reach.
     """
-    nest = only_reduction(dispatch)
+    blocks = find_scaled_blocks(dispatch)
+    nest = blocks.product if blocks else only_reduction(dispatch)
     if nest is None or (steps := factor_steps(nest)) is None:
         return []
-    if image := find_image(dispatch, nest):
+    if blocks:
+        problems = _of_scaled_blocks(dispatch, blocks, steps, arch)
+    elif image := find_image(dispatch, nest):
         convolution = Convolution.of(dispatch, nest, image, steps, arch)
         problems = [phase.as_gemm() for phase in convolution.phases()] if convolution else []
     else:
@@ -57,6 +61,22 @@ def _of_matrices(
         epilogue = epilogue.with_layouts(change)
     problem = GemmProblem.of(extents, a, b, epilogue, parallel, reduced)
     return [_with_gathered_rows(dispatch, nest, steps, arch, problem) or problem]
+
+
+def _of_scaled_blocks(
+    dispatch: Dispatch, blocks: ScaledBlocks, steps: tuple[int, ...], arch: str
+) -> list[GemmProblem]:
+    nest = blocks.product
+    factors = [Factor.of(dispatch, nest, step) for step in steps]
+    a, b = contraction.common_type(factors, missing_fp8(arch))
+    loops = [loop for loop, extent in enumerate(nest.extents) if extent != 1]
+    reduced = [loop for loop in loops if loop in (blocks.loop, *nest.reduction_loops)]
+    if not all(a.varies(loop) and b.varies(loop) for loop in reduced):
+        return []
+    if not set(blocks.scaling.read_buffers).isdisjoint(blocks.epilogue.written_buffers):
+        raise Overwrites("it overwrites its own scales")
+    parallel = [loop for loop in loops if loop not in reduced]
+    return [GemmProblem.of(nest.extents, a, b, blocks.epilogue, parallel, reduced, blocks)]
 
 
 def _without_divisions(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from ridgeline.ir.dispatch import (
     Buffer,
@@ -17,10 +18,23 @@ from ridgeline.kernels.families import contraction
 from ridgeline.kernels.families.contraction import Factor
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.family import Request
+from ridgeline.kernels.families.gemm.block_scales import ScaledBlocks
 from ridgeline.kernels.tile.matrices import Epilogue, Matrix
 
 # Scratch buffers 0 and 1 are the preparation's.
 REPACKED_A, REPACKED_B, PARTIALS, FIRST_FREE_SCRATCH = range(2, 6)
+
+
+@dataclass(frozen=True)
+class BlockScales:
+    """The sum over each `depth` of K is multiplied by these `steps` of `scaling`.
+
+    Its first axis counts the blocks, where an epilogue's counts the splits.
+    """
+
+    scaling: Epilogue
+    steps: tuple[int, ...]
+    depth: Size
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,7 @@ class GemmProblem:
     epilogue: Expression
     splits: int = 1
     preparation: tuple[ElementwiseProblem, ...] = ()
+    block_scales: BlockScales | None = None
 
     @staticmethod
     def of(
@@ -51,6 +66,7 @@ class GemmProblem:
         epilogue: Expression,
         parallel: list[int],
         k: list[int],
+        blocks: ScaledBlocks | None = None,
     ) -> GemmProblem:
         """Sorts the loops into batch, M, N and K, with N along the first result's rows."""
         written = epilogue.writes[0].layout.strides
@@ -58,6 +74,7 @@ class GemmProblem:
             a, b = b, a
         # A factor that is copied anyway follows the other's order.
         k = max(a, b, key=lambda factor: factor.is_contiguous(k, extents)).in_memory_order(k)
+        k.sort(key=lambda loop: not (blocks and loop == blocks.loop))
         m, n = (
             _side(
                 own, [at for at in parallel if own.varies(at) and not other.varies(at)], k, extents
@@ -69,7 +86,8 @@ class GemmProblem:
         preparation: list[ElementwiseProblem] = []
         a_read = contraction.as_read(a, extents, batch, m, k, preparation)
         b_read = contraction.as_read(b, extents, batch, n, k, preparation)
-        batches = join_axes(batch, extents, [a_read.layout, b_read.layout, *epilogue.layouts])
+        layouts = [*epilogue.layouts, *(blocks.scaling.layouts if blocks else ())]
+        batches = join_axes(batch, extents, [a_read.layout, b_read.layout, *layouts])
         rows, columns = (join_axes(side, extents, epilogue.layouts) or [[]] for side in (m, n))
 
         def matrix(factor: Factor, read: Read, side: list[int]) -> Matrix:
@@ -77,6 +95,14 @@ class GemmProblem:
             return replace(
                 in_memory, formula=contraction.formula(factor, extents, batches, side, k)
             )
+
+        def scales(blocks: ScaledBlocks) -> BlockScales:
+            sides = [join_axes(side, extents, blocks.scaling.layouts) or [[]] for side in (m, n)]
+            groups = [[blocks.loop], *batches], *sides
+            expression = blocks.scaling.with_layouts(lambda at: at.regroup([*chain(*groups)]))
+            scaling = Epilogue(expression, *(collapsed_shape(extents, each) for each in groups))
+            depth = product(extents[loop] for loop in k if loop != blocks.loop)
+            return BlockScales(scaling, blocks.scales, depth)
 
         return GemmProblem(
             a=matrix(a, a_read, m),
@@ -87,6 +113,7 @@ class GemmProblem:
             k=product(extents[loop] for loop in k),
             epilogue=epilogue.with_layouts(lambda at: at.regroup([[], *batches, *rows, *columns])),
             preparation=tuple(preparation),
+            block_scales=blocks and scales(blocks),
         )
 
     @property
@@ -164,11 +191,15 @@ class GemmProblem:
 
     def transposed(self) -> GemmProblem:
         """The same work with M and N, and so the operands, changing places."""
-        order = (*range(self.row_axes.start), *self.column_axes, *self.row_axes)
-        groups = [[axis] for axis in order]
-        epilogue = self.epilogue.with_layouts(lambda layout: layout.regroup(groups))
+        scales = self.block_scales
         return replace(
-            self, a=self.b, b=self.a, rows=self.columns, columns=self.rows, epilogue=epilogue
+            self,
+            a=self.b,
+            b=self.a,
+            rows=self.columns,
+            columns=self.rows,
+            epilogue=self.result.transposed().expression,
+            block_scales=scales and replace(scales, scaling=scales.scaling.transposed()),
         )
 
 

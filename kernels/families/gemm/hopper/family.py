@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from ridgeline.errors import Declined
 from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dispatch import Shape
-from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8
+from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8, DType
 from ridgeline.ir.sizes import minimum
 from ridgeline.kernels.families.family import Launch, Request, scratch_buffer
 from ridgeline.kernels.families.gemm.family import GemmFamily
@@ -22,6 +23,8 @@ from ridgeline.kernels.families.gemm.hopper.schedule import (
     all_schedules,
     loads_in_place,
     must_be_k_major,
+    packed_schedules,
+    step_depth,
     why_illegal,
     window_schedules,
 )
@@ -52,6 +55,9 @@ _PARTIAL_US = 0.00916
 
 # Finding a step's tap, which is a guess.
 _WINDOW_STEP_US = 0.05
+# So are these, for a producer that unpacks.
+_ONE_WAVE_ISSUES = 0.4
+_LOAD_LATENCY_US = 0.55
 
 # What static sizes spare: each some divisions, and K the bounds of every row that threads copy.
 _SPARED_US_PER_SIZE = 0.17
@@ -68,14 +74,26 @@ _MEMORY_EFFICIENCY = 0.859
 class HopperGemm(GemmFamily[HopperSchedule]):
     name = "hopper_gemm"
     schedule_type = HopperSchedule
+    scales_blocks = True
 
     def accepts(self, problem: GemmProblem, request: Request) -> bool:
-        types = (F16, BF16, I8, F8E4M3, F8E5M2, *([F32] if request.allow_tf32 else []))
+        types: Sequence[DType] = (
+            F16,
+            BF16,
+            I8,
+            F8E4M3,
+            F8E5M2,
+            *([F32] if request.allow_tf32 else []),
+        )
+        if scales := problem.block_scales:
+            # Only fp8 has a pause after each step, in which its sum can be scaled.
+            types = (F8E4M3, F8E5M2) if scales.depth.is_multiple_of(STEP_BYTES) else ()
         return request.target.arch == "sm_90a" and problem.dtype in types
 
     def schedules(self, problem: GemmProblem, target: Target) -> list[HopperSchedule]:
         oriented = {False: problem, True: problem.transposed()}
         schedules = window_schedules() if problem.has_window else all_schedules()
+        schedules = packed_schedules() if problem.is_packed else schedules
         return [s for s in schedules if not why_illegal(oriented[s.swap], s)]
 
     def times_us(
@@ -106,11 +124,15 @@ class HopperGemm(GemmFamily[HopperSchedule]):
         maps = scratch_buffer(FIRST_FREE_SCRATCH, I8, maps_bytes(workgroups, MAPS_PER_WORKGROUP))
         tiles = cluster_tiling(problem, schedule).count
         clusters = minimum(tiles, workgroups // schedule.cluster)
+        scaling = (
+            problem.block_scales.scaling.expression.read_buffers if problem.block_scales else ()
+        )
+        operands = (each.inputs(computes=schedule.computes) for each in (a, b))
         product = Launch(
             lambda kernel: HopperGemmKernel(
                 kernel, problem, schedule, (a, b), maps, clusters
             ).emit(),
-            reads=(*a.buffers, *b.buffers, *problem.epilogue.read_buffers),
+            reads=(*chain(*operands), *scaling, *problem.epilogue.read_buffers),
             writes=(*problem.epilogue.written_buffers, *([maps] if schedule.tma else [])),
             waits_itself=True,
             threads=(1 + schedule.consumers) * WARPGROUP,
@@ -122,7 +144,7 @@ class HopperGemm(GemmFamily[HopperSchedule]):
 
 
 def _source(matrix: Matrix, shape: Shape, scratch: int, schedule: HopperSchedule) -> Source:
-    if loads_in_place(matrix, schedule.tma):
+    if loads_in_place(matrix, schedule.tma) or (schedule.computes and matrix.formula):
         return Source(matrix, shape)
     return repacked(matrix, shape, scratch, must_be_k_major=must_be_k_major(matrix))
 
@@ -189,6 +211,8 @@ class _Estimator:
 
     def _copying_us(self, s: HopperSchedule) -> float:
         """What the producer's threads take for a step."""
+        if s.computes:
+            return self._unpacking_us(s)
         if not self.problem.has_window:
             return 0 if s.tma else (s.tile_m + s.tile_n) * _COPY_US_PER_ROW * self._copies_per_piece
         matrices = (self.problem.a, self.problem.b)[:: -1 if s.swap else 1]
@@ -197,6 +221,16 @@ class _Estimator:
             for matrix, rows in zip(matrices, (s.tile_m, s.tile_n), strict=True)
             if matrix.window or not s.tma
         )
+
+    def _unpacking_us(self, s: HopperSchedule) -> float:
+        """It is bound by one wave on each scheduler, or else by loads that are one step ahead."""
+        matrices = (self.problem.a, self.problem.b)[:: -1 if s.swap else 1]
+        instructions = step_depth(self.problem.dtype) * sum(
+            rows * (matrix.formula.instructions(self.target) + 1)
+            for matrix, rows in zip(matrices, (s.tile_m, s.tile_n), strict=True)
+            if matrix.formula
+        )
+        return max(instructions * _INSTRUCTION_US / _ONE_WAVE_ISSUES, _LOAD_LATENCY_US)
 
     def _streaming_us(self, traffic: int) -> float:
         if traffic <= self.target.l2_bytes:

@@ -6,10 +6,12 @@ it, and write the tile through the epilogue.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import mul
+from typing import TypeAlias
 
 from ridgeline.ir.dispatch import Buffer
-from ridgeline.ir.dtypes import I1, I8
+from ridgeline.ir.dtypes import F32, I1, I8, I32
 from ridgeline.ir.sizes import Size, less
 from ridgeline.kernels.builder import (
     Kernel,
@@ -26,14 +28,16 @@ from ridgeline.kernels.families.gemm.hopper.schedule import (
     SharedLayout,
     prefetch_steps,
     step_depth,
+    unpacked_runs,
 )
-from ridgeline.kernels.families.gemm.problem import GemmProblem
+from ridgeline.kernels.families.gemm.problem import BlockScales, GemmProblem
 from ridgeline.kernels.families.gemm.tiling import Tile, Tiling
 from ridgeline.kernels.hardware.nvidia import synchronization as sync
 from ridgeline.kernels.hardware.nvidia.synchronization import WARP, WARPGROUP, NamedBarrier
 from ridgeline.kernels.hardware.nvidia.tensor_map import MAP_BYTES, workgroup_maps
 from ridgeline.kernels.hardware.nvidia.wgmma import BLOCK_ROWS
-from ridgeline.kernels.tile.loaders import AsyncLoader, TmaLoader
+from ridgeline.kernels.tile.epilogue import EpilogueTile
+from ridgeline.kernels.tile.loaders import AsyncLoader, TmaLoader, UnpackingLoader
 from ridgeline.kernels.tile.matrices import Source
 from ridgeline.kernels.tile.pipeline import Ring
 from ridgeline.kernels.tile.registers import RegisterTile
@@ -54,6 +58,8 @@ _ALL_READY, _CONSUMERS_READY, _PING_PONG = range(3)
 _NO_STAGE = -1
 # What a thread may hold in accumulators and early reads, leaving room for the epilogue's own.
 _HELD_REGISTERS = 192
+
+_Steps: TypeAlias = Iterator[tuple[Value, Value, Value]]
 
 
 def cluster_tiling(problem: GemmProblem, schedule: HopperSchedule) -> Tiling:
@@ -93,6 +99,7 @@ class HopperGemmKernel:
             for rows, source in zip((schedule.tile_m, schedule.tile_n), sources, strict=True)
         ]
         self.prefetch_steps = min(prefetch_steps(problem, schedule), layout.stages)
+        self.computed = unpacked_runs(problem, schedule)
         self.tma_loaders: dict[int, TmaLoader] = {}
         # With one tile there is nothing to overlap stores with, and threads finish them sooner.
         by_tma = stores_by_tma(problem.result, schedule.tile_n) * less(clusters, self.tiling.count)
@@ -103,7 +110,7 @@ class HopperGemmKernel:
             for n, parts in enumerate(
                 zip(sources, self.tiles, operand_maps, multicasts, strict=True)
             ):
-                if not sources[n].matrix.window:
+                if not (sources[n].matrix.window or n in self.computed):
                     self.tma_loaders[n] = TmaLoader(kernel, *parts)
             result_map = c_map if by_tma != 0 else None
         self.copied = [operand for operand in range(2) if operand not in self.tma_loaders]
@@ -145,7 +152,7 @@ class HopperGemmKernel:
 
     def _load_by_tma(self, operand: int) -> None:
         for tile, steps in self._empty_stages():
-            for index, stage, is_prefetched in steps:
+            for index, stage, is_prefetched in steps():
                 with when(sync.elect()):
                     with when(is_prefetched) as fetched:
                         self.ring.full(stage).arrive()
@@ -153,22 +160,42 @@ class HopperGemmKernel:
                         self._ask_for(operand, tile, index, stage)
 
     def _load_by_threads(self) -> None:
-        """All threads copy a window, and the first warp may ask TMA for the other operand."""
+        """All threads copy a window or unpack, and the first warp may ask TMA for the other operand."""
         for operand, tma_loader in self.tma_loaders.items():
             with when(self.warp == 0):
                 tma_loader.build_map(self.lane, self._shared_map(operand))
         if self.store.map:
             with when(self.warp == 1):
                 self.store.build_map(self._shared_map(2))
+        if self.computed:
+            self._unpack()
+            return
         for tile, steps in self._empty_stages():
             loaders = {n: self._thread_loader(n, tile, self.thread, WARPGROUP) for n in self.copied}
-            for index, stage, _ in steps:
-                for operand in self.tma_loaders:
-                    with when(self.warp == 0), when(sync.elect()):
-                        self._ask_for(operand, tile, index, stage)
+            for index, stage, _ in steps():
+                self._ask_for_others(tile, index, stage)
                 for operand, loader in loaders.items():
                     loader.fill(self._operands(stage)[operand], along_k=index)
                 self.ring.full(stage).arrive_after_copies()
+
+    def _unpack(self) -> None:
+        # The first loads come before the set-up ends.
+        sync.wait_for_earlier_kernels()
+        for tile, steps in self._empty_stages():
+            loaders = {operand: self._unpacking_loader(operand, tile) for operand in self.computed}
+            for loader in loaders.values():
+                loader.fetch()
+            for index, stage, _ in steps(*(x for each in loaders.values() for x in each.carried)):
+                self._ask_for_others(tile, index, stage)
+                for operand, loader in loaders.items():
+                    into = self._operands(stage)[operand]
+                    loader.fill_after_fetching(into, index, has_next=index + 1 < tile.steps)
+                self.ring.full(stage).arrive()
+
+    def _ask_for_others(self, tile: Tile, index: Value, stage: Value) -> None:
+        for operand in self.tma_loaders:
+            with when(self.warp == 0), when(sync.elect()):
+                self._ask_for(operand, tile, index, stage)
 
     def _ask_for(self, operand: int, tile: Tile, index: Value, stage: Value) -> None:
         corner = tile.corners(tile.k + index * self.tiling.depth)[operand]
@@ -211,7 +238,11 @@ class HopperGemmKernel:
             with when(self._is_copied_by_threads(step)):
                 sync.fence_for_async_reads()
             operands = (each.moved(stage, self.ring.stage_bytes) for each in (a, b))
-            if problem.dtype.is_float and problem.dtype.bits == 8:
+            if scales := problem.block_scales:
+                term = WarpgroupProduct(rows, columns).add(*operands)
+                by = self._scales(scales, tile, step - first)
+                total.add_scaled(term.wait(pending=0), by)
+            elif problem.dtype.is_float and problem.dtype.bits == 8:
                 # The fp8 units keep few bits of a long sum, so each step is added in true f32.
                 term = WarpgroupProduct(rows, columns).add(*operands).wait(pending=0)
                 for ours, theirs in zip(total.variables, term.variables, strict=True):
@@ -225,6 +256,16 @@ class HopperGemmKernel:
         total.wait(pending=0)
         self._release(previous.value)
         return total.result
+
+    def _scales(self, scales: BlockScales, tile: Tile, index: Value) -> RegisterTile:
+        """Of a step's sum. They are read while the step is multiplied."""
+        kernel, s = self.kernel, self.schedule
+        block = (tile.k + index * self.tiling.depth) // kernel.size(scales.depth, I32)
+        corner = (block, *tile.batch), tile.row, tile.column
+        points = EpilogueTile(kernel, scales.scaling, *corner, s.tile_m, s.tile_n)
+        blank = RegisterTile.zeros(self.store.rows, self.store.columns, F32)
+        factors = zip(*(points.evaluate(step, blank).vectors for step in scales.steps), strict=True)
+        return RegisterTile(blank.rows, blank.columns, [reduce(mul, row) for row in factors])
 
     def _sync_after_setup(self) -> None:
         """Each warp comes here once. Afterwards the maps and the ring are ready for all."""
@@ -267,23 +308,31 @@ class HopperGemmKernel:
         corner, piece_bytes = tile.corners(tile.k)[operand], source.alignment_bytes
         return AsyncLoader(self.kernel, source, shared, piece_bytes, thread, threads, corner)
 
-    def _empty_stages(self) -> Iterator[tuple[Tile, Iterator[tuple[Value, Value, Value]]]]:
+    def _unpacking_loader(self, operand: int, tile: Tile) -> UnpackingLoader:
+        source, run = self.sources[operand], self.computed[operand]
+        assert run is not None
+        share = self.thread, WARPGROUP, tile.corners(tile.k)[operand]
+        piece_bytes = run * source.element_bytes
+        return UnpackingLoader(self.kernel, source, self.tiles[operand], piece_bytes, *share)
+
+    def _empty_stages(self) -> Iterator[tuple[Tile, Callable[..., _Steps]]]:
         """Each tile, and its steps as their stages come free: which, where, and whether by threads.
 
-        The first tile is worked out before the setup barrier, which hides its divisions.
+        The steps take what else their loop is to carry. The first tile is worked out before the
+        setup barrier, which hides its divisions.
         """
         step, state = Variable(constant(0)), self.ring.state(constant(0))
 
-        def steps(iteration: TileIteration, tile: Tile) -> Iterator[tuple[Value, Value, Value]]:
+        def steps(iteration: TileIteration, tile: Tile, *carry: Variable) -> _Steps:
             with when(iteration.number == 0):
                 self._sync_after_setup()
-            for index in loop(0, tile.steps, carry=[step, *state.variables]):
+            for index in loop(0, tile.steps, carry=[step, *state.variables, *carry]):
                 yield index, state.wait_empty(), self._is_copied_by_threads(step.value)
                 step.value += 1
                 state.advance()
 
         for iteration, tile in self._tile_iterations(carry=[step, *state.variables]):
-            yield tile, steps(iteration, tile)
+            yield tile, partial(steps, iteration, tile)
         if self.schedule.cluster > 1 or self.copied:
             # The neighbour's consumers release these stages, and copies need their thread.
             for _ in loop(0, self.ring.stages, carry=state.variables, rolled=True):

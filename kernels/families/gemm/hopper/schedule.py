@@ -18,6 +18,7 @@ _OVERHEAD_BYTES = 2048
 # The system keeps this much for each workgroup.
 _RESERVED_BYTES = 1024
 _MOST_STAGES = 12
+_PRODUCER_THREADS = 128
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class HopperSchedule:
     short kernel the building of tensor maps. They always copy a window. `swap` computes the
     transposed product, which puts a small M on the side of the instruction that goes down to 8.
     `occupancy` workgroups on a multiprocessor hide one another's latencies when tiles are small
-    and K is short.
+    and K is short. If it `computes`, the producer's threads unpack a packed operand.
     """
 
     tile_m: int = setting("tile_m")
@@ -43,10 +44,7 @@ class HopperSchedule:
     swap: bool = setting("swap", False)
     splits: int = setting("splits", 1)
     occupancy: int = setting("occupancy", 1)
-
-    @property
-    def computes(self) -> bool:
-        return False
+    computes: bool = setting("computes", False)
 
     @property
     def cluster(self) -> int:
@@ -134,8 +132,18 @@ def prefetch_steps(problem: GemmProblem, schedule: HopperSchedule) -> int:
     Small tiles get none: their steps are so short that copying by threads costs more than it saves.
     """
     accumulators = schedule.tile_m * schedule.tile_n
-    waits_for_maps = schedule.tma and not problem.has_window
+    waits_for_maps = schedule.tma and not (problem.has_window or schedule.computes)
     return min(4, 65536 // accumulators) if waits_for_maps and accumulators >= 128 * 128 else 0
+
+
+def unpacked_runs(problem: GemmProblem, schedule: HopperSchedule) -> dict[int, int | None]:
+    """For each operand that is computed, by its number, what a thread unpacks together."""
+    sides = enumerate(((problem.a, schedule.tile_m), (problem.b, schedule.tile_n)))
+    return {
+        operand: matrix.unpacked_run(rows, step_depth(problem.dtype), _PRODUCER_THREADS)
+        for operand, (matrix, rows) in sides
+        if schedule.computes and matrix.formula
+    }
 
 
 def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
@@ -143,13 +151,21 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
     s, dtype = schedule, problem.dtype
     is_fp8 = dtype.is_float and dtype.bits == 8
     registers = s.accumulators * (2 if is_fp8 else 1)
+    computed = unpacked_runs(problem, s)
+    a_by_threads, b_by_threads = (
+        problem.a.window or 0 in computed,
+        problem.b.window or 1 in computed,
+    )
     rules = {
         "a workgroup has one or two consumers": s.consumers in (1, 2),
         "ping-pong needs two consumers": s.consumers == 2 or not s.ping_pong,
         "a consumer's rows are a multiple of 64": s.consumer_rows > 0 and s.consumer_rows % 64 == 0,
         "a tile has 8 to 256 columns, in eights": 8 <= s.tile_n <= 256 and s.tile_n % 8 == 0,
         "a tile has at most 256 rows": s.tile_m <= 256,
-        "the accumulators must fit in registers": registers <= (160 if problem.has_window else 192),
+        "the accumulators must fit in registers": registers
+        <= (160 if a_by_threads or b_by_threads else 192),
+        "a scaled tile lies within blocks, and leaves room for its scales": not problem.block_scales
+        or (s.tile_n.bit_count() == 1 and s.accumulators * s.occupancy <= 64),
         "integer tiles above 32 columns go in 16s": (
             dtype.is_float or s.tile_n <= 32 or s.tile_n % 16 == 0
         ),
@@ -158,9 +174,12 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         ),
         "a cluster is one or two workgroups": s.cluster in (1, 2) and s.cluster_m > 0,
         "a cluster needs TMA": s.tma or s.cluster == 1,
-        "a cluster cannot share a window": not (
-            (problem.a.window and s.cluster_n > 1) or (problem.b.window and s.cluster_m > 1)
+        "a cluster cannot share a window, or what is computed": not (
+            (a_by_threads and s.cluster_n > 1) or (b_by_threads and s.cluster_m > 1)
         ),
+        "only packed formulas are computed, beside TMA": not s.computes
+        or (bool(computed) and all(computed.values()) and s.tma and s.occupancy == 1),
+        "a computed operand is not the result": not (s.computes and problem.overwrites_a_formula),
         "a shared tile is halved in eights": s.cluster_m == 1 or s.tile_n % 16 == 0,
         "TMA takes at most three batch axes": not s.tma or len(problem.batch) <= 3,
         "only small workgroups share a multiprocessor": s.occupancy == 1
@@ -187,6 +206,14 @@ def window_schedules() -> tuple[HopperSchedule, ...]:
     shared = [replace(tall[1], cluster_m=2), HopperSchedule(128, 128, consumers=2, cluster_m=2)]
     split = [HopperSchedule(64, n, splits=splits) for n in (32, 64) for splits in (4, 8)]
     return tuple(dict.fromkeys((*all_schedules(), *tall, *narrow, *shared, *split)))
+
+
+@cache
+def packed_schedules() -> tuple[HopperSchedule, ...]:
+    """A tall tile unpacks each weight for the most rows."""
+    tall = [HopperSchedule(256, n, consumers=2) for n in (64, 96)]
+    computing = (replace(s, computes=True) for s in (*all_schedules(), *tall))
+    return (*all_schedules(), *(s for s in computing if s.tile_n % 16 == 0))
 
 
 def _schedules() -> Iterator[HopperSchedule]:

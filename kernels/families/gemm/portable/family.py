@@ -87,10 +87,7 @@ class PortableGemm(GemmFamily[PortableSchedule]):
             return Source(matrix, shape)
 
         a, b = source(problem.a, problem.m, REPACKED_A), source(problem.b, problem.n, REPACKED_B)
-        operands = (
-            staged.formula.expression.read_buffers if staged.formula else source.buffers
-            for staged, source in ((traits.a, a), (traits.b, b))
-        )
+        operands = (each.inputs(computes=schedule.computes) for each in (a, b))
         product = Launch(
             lambda kernel: PortableGemmKernel(kernel, traits, a, b).emit(),
             reads=(*chain(*operands), *problem.epilogue.read_buffers),
