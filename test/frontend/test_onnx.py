@@ -1,15 +1,12 @@
 """Each ONNX rule, against ONNX's reference evaluator."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import ridgeline
+from support.onnx_models import imported, onnx
 
-onnx = pytest.importorskip("onnx")
 reference = pytest.importorskip("onnx.reference")
 
 QUANTIZED = """
@@ -21,13 +18,6 @@ main (float[2, rows, 24] x, int8[24, 10] signed, uint8[24, 10] unsigned, uint8[1
   b = MatMulInteger(quantized, unsigned, zero, by_column)
   c = MatMulInteger(quantized, unsigned)
 }"""
-
-
-def imported(model, folder):
-    onnx.save(model, folder / "model.onnx")
-    importer = [sys.executable, "-m", "iree.compiler.tools.import_onnx"]
-    subprocess.run([*importer, folder / "model.onnx", "-o", folder / "model.mlir"], check=True)
-    return folder / "model.mlir"
 
 
 def test_dynamic_quantization(tmp_path):

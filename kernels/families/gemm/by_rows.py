@@ -8,16 +8,15 @@ from typing import Any
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.sizes import Size, less
-from ridgeline.kernels.families.family import Request, Variant
+from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.gemm.family import GemmFamily
-from ridgeline.kernels.families.gemm.skinny.family import SKINNY_GEMM
+from ridgeline.kernels.families.gemm.problem import GemmProblem
+from ridgeline.kernels.families.gemm.skinny.family import FEW_ROWS, SKINNY_GEMM, may_be_either
 from ridgeline.kernels.families.parts import InParts, Part
-
-_FEW_ROWS = 64
 
 
 class GemmByRows(InParts):
-    """Its time is that of the part that serves the expected size, so it must be offered first."""
+    """Unless few rows are expected, its predicted time takes half of the calls to have one."""
 
     name = "gemm_by_rows"
 
@@ -25,26 +24,26 @@ class GemmByRows(InParts):
         self._tiled = tiled
 
     def match(self, dispatch: Dispatch, request: Request) -> list[Part] | None:
-        problem = SKINNY_GEMM.match(dispatch, request)
-        if problem is None or not problem.m.low <= _FEW_ROWS < problem.m.high:
+        problem = SKINNY_GEMM.problem_of(dispatch, request)
+        if problem is None or not may_be_either(problem.m):
             return None
-        is_few, others = less(problem.m, _FEW_ROWS + 1), []
+        is_few, tiled = less(problem.m, FEW_ROWS + 1), []
         for family in self._tiled:
             with suppress(Declined):
                 if whole := family.match(dispatch, request):
-                    variants = family.choose(
-                        whole, request, range(_FEW_ROWS + 1, problem.m.high + 1)
-                    )
-                    others.append(Part.of(family, whole, _only(variants, 1 - is_few), request))
-        if not others:
+                    rows = range(FEW_ROWS + 1, problem.m.high + 1)
+                    tiled.append(_part(family, whole, request, rows, 1 - is_few))
+        if not tiled:
             return None
-        variants = SKINNY_GEMM.choose(problem, request, range(_FEW_ROWS + 1))
-        parts = (
-            Part.of(SKINNY_GEMM, problem, _only(variants, is_few), request),
-            min(others, key=lambda part: part.time_us),
-        )
-        return [replace(part, time_us=min(p.time_us for p in parts) / len(parts)) for part in parts]
+        many, share = min(tiled, key=lambda part: part.time_us), 1.0
+        if not request.expected(is_few):
+            request, share = request.assuming(dict.fromkeys(problem.m.symbols, 1)), 0.5
+        few = _part(SKINNY_GEMM, problem, request, range(FEW_ROWS + 1), is_few)
+        return [Part(few.plan, few.time_us * share), Part(many.plan, many.time_us * (1 - share))]
 
 
-def _only(variants: Sequence[Variant[Any]], when: Size) -> list[Variant[Any]]:
-    return [replace(variant, when=variant.when * when) for variant in variants]
+def _part(
+    family: GemmFamily[Any], problem: GemmProblem, request: Request, rows: range, when: Size
+) -> Part:
+    variants = [replace(v, when=v.when * when) for v in family.choose(problem, request, rows)]
+    return Part.of(family, problem, variants, request)

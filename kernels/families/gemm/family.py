@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Generic, Protocol, TypeVar
 
 from ridgeline.ir.bodies import Operand
@@ -97,12 +98,15 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         measure = next((n for n in extents.values() if n.static is None), problem.m)
         varied = [name for name, extent in extents.items() if extent == measure]
 
+        @cache
         def times_us(value: int) -> list[float]:
-            value = min(max(value, within[0]), within[-1]) if within else value
             at = replace(expected, **dict.fromkeys(varied, value))
             return self._predict(problem, schedules, request, at)
 
-        return choose_variants(measure, schedules, times_us, _MOST_VARIANTS)
+        low, high = (within[0], within[-1]) if within else measure.bounds
+        return choose_variants(
+            measure, schedules, lambda value: times_us(min(max(value, low), high)), _MOST_VARIANTS
+        )
 
     def fastest(self, problem: GemmProblem, request: Request) -> Schedule:
         """At the expected sizes."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch
+from ridgeline.ir.sizes import Size
 from ridgeline.kernels.families.family import Launch, Request
 from ridgeline.kernels.families.gemm.family import GemmFamily
 from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
@@ -18,6 +19,8 @@ from ridgeline.kernels.families.gemm.skinny.schedule import (
 from ridgeline.kernels.hardware.matrix_cores import Instruction, matrix_instruction
 from ridgeline.kernels.tile.shared import LINE_BYTES
 from ridgeline.targets.gpus import Target
+
+FEW_ROWS = 64
 
 _SPLITS = (2, 4, 8, 16)
 
@@ -36,6 +39,10 @@ class SkinnyGemm(GemmFamily[SkinnySchedule]):
     schedule_type = SkinnySchedule
 
     def match(self, dispatch: Dispatch, request: Request) -> GemmProblem | None:
+        problem = self.problem_of(dispatch, request)
+        return None if problem is None or may_be_either(problem.m) else problem
+
+    def problem_of(self, dispatch: Dispatch, request: Request) -> GemmProblem | None:
         problem = super().match(dispatch, request)
         problem = problem and problem.with_packed_b()
         return problem if problem and self.schedules(problem, request.target) else None
@@ -85,6 +92,11 @@ class SkinnyGemm(GemmFamily[SkinnySchedule]):
 
 
 SKINNY_GEMM = SkinnyGemm()
+
+
+def may_be_either(rows: Size) -> bool:
+    """Whether some calls have few rows and some many, so that it needs a tiled gemm beside it."""
+    return rows.low <= FEW_ROWS < rows.high
 
 
 def _instruction(problem: GemmProblem, target: Target) -> Instruction:
