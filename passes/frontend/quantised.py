@@ -3,35 +3,48 @@
 Each becomes elementwise work that a gemm can take in as the formula of its operand.
 """
 
-from functools import partial
+import re
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
+
+from iree.compiler import ir
 
 from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.frontend.onnx import matmul_integer
 from ridgeline.passes.frontend.table import RULES, Op, Replacement, rule, source_name
-from ridgeline.passes.frontend.tensors import F32, Tensor, arange, from_value, matmul, where
+from ridgeline.passes.frontend.tensors import F32, Tensor, arange, emit, from_value, matmul, where
 
 _I32 = "si32"
 _BYTES = ("si8", "ui8")
+_WORDS = (*_BYTES, "si16", _I32)
 _MOST_FIELDS = 16
+_ELEMENTWISE = re.compile(
+    r"torch\.(prims\.convert_element_type|aten\.(to\.dtype|floor_divide(\.Scalar)?"
+    r"|(bitwise_\w+|add|sub|mul|remainder)\.(Tensor|Scalar)))"
+)
 # A sum of so many products of bytes less their zero points fits 32 bits.
 _LONGEST_INTEGER_SUM = 2**31 // 255**2
 
 
 @rule("aten.stack")
 def stack(parts: list[Tensor], axis: int) -> Tensor | None:
-    """Of the fields of one integer tensor. IREE would write each to memory, and then copy it."""
-    first, sources = parts[0], {_source(part) for part in parts}
-    is_alike = all(part.type == first.type for part in parts) and None not in first.shape
-    if not (is_alike and 1 < len(parts) <= _MOST_FIELDS and len(sources) == 1):
+    """Of the fields of one integer tensor. IREE would write each to memory, and then copy it.
+
+    The tensor is repeated first, since IREE keeps each field of a constant that is no larger.
+    """
+    if not 1 < len(parts) <= _MOST_FIELDS or any(part.type != parts[0].type for part in parts):
         return None
-    if sources.pop().dtype not in (*_BYTES, "si16", _I32):
+    (words, *others), recipes = zip(*map(_made_from, parts), strict=True)
+    if words.dtype not in _WORDS or None in words.shape or set(others) != {words}:
         return None
-    axis %= first.rank + 1
-    place = arange(len(parts)).reshape([len(parts), *[1] * (first.rank - axis)])
-    stacked = first.unsqueeze(axis)
-    for number, part in enumerate(parts[1:], start=1):
-        stacked = where(place.compare("eq", number), part.unsqueeze(axis), stacked)
+    axis %= words.rank + 1
+    sizes = words.sizes()
+    repeated = words.unsqueeze(axis).expand([*sizes[:axis], len(parts), *sizes[axis:]])
+    place = arange(len(parts)).reshape([len(parts), *[1] * (words.rank - axis)])
+    stacked, *fields = (reduce(_redone, recipe, repeated) for recipe in recipes)
+    for number, field in enumerate(fields, start=1):
+        stacked = where(place.compare("eq", number), field, stacked)
     return stacked
 
 
@@ -42,12 +55,22 @@ def cat(parts: list[Tensor], axis: int) -> Tensor | None:
     return stacked and stacked.flatten(axis, axis + 1)
 
 
-def _source(x: Tensor) -> Tensor:
-    """What `x` is made from, by ops that keep the shape of their first operand."""
+def _made_from(x: Tensor) -> tuple[Tensor, list[ir.Operation]]:
+    """A tensor, and the ops in order that make `x` of it and of scalars, element by element."""
     op = definer(x.value)
-    before = from_value(op.operands[0]) if op is not None and len(op.operands) else None
-    is_field = isinstance(before, Tensor) and before.shape == x.shape
-    return _source(before) if is_field and (x.is_float or not before.is_float) else x
+    if op is None or not _ELEMENTWISE.fullmatch(op.name):
+        return x, []
+    before, *others = map(from_value, op.operands)
+    if not isinstance(before, Tensor) or any(isinstance(y, Tensor) and y.rank for y in others):
+        return x, []
+    source, recipe = _made_from(before)
+    return source, [*recipe, op]
+
+
+def _redone(x: Tensor, op: ir.Operation) -> Tensor:
+    result = replace(from_value(op.result).type, shape=x.shape)
+    (value,) = emit(source_name(op), [x, *list(op.operands)[1:]], [result.mlir])
+    return Tensor(value, result)
 
 
 def _on_bytes(name: str, op: Op) -> Replacement:

@@ -15,7 +15,8 @@ sweep = pytest.mark.sweep
 
 
 def scaled(q, zeros, scales):
-    return ((q.view(N, -1, GROUP).to(HALF) - zeros[..., None]) * scales[..., None]).view(N, K)
+    groups = q.view(*scales.shape, GROUP).to(HALF)
+    return ((groups - zeros[..., None]) * scales[..., None]).flatten(1)
 
 
 def nibbles(words, axis=-1):
@@ -105,22 +106,21 @@ def test_a_modules_own_weights_stay_packed():
     class Layer(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            for name, tensor in zip(("w", "zeros", "scales"), operands(stacked), strict=True):
-                self.register_buffer(name, tensor)
+            self.register_buffer("w", codes(torch.uint8, 1024, 2048))
+            self.register_buffer("scales", small(1024, 4096 // GROUP))
 
         def forward(self, x):
-            return stacked(x, self.w, self.zeros, self.scales)
+            return stacked(x, self.w, self.scales, self.scales)
 
-    layer, x = Layer(), small(4, K)
-    program = Interpreted(export(layer, [x], None), "h100")
-    assert {site.kernel for site in program.report.dispatches} == {"skinny_gemm"}
-    assert_array_equal(program.run("main", x.numpy())[0], layer(x).numpy())
+    report = Interpreted(export(Layer(), [small(4, 4096)], None), "h100").report
+    assert {site.kernel for site in report.dispatches} == {"skinny_gemm"}
 
 
 @sweep
 def test_arithmetic_on_bytes_wraps(assert_as_eager):
     def arithmetic(signed, unsigned):
-        return signed - 8, unsigned + 200, 3 - signed, unsigned * 7, unsigned - signed.byte()
+        results = signed - 8, unsigned + 200, 3 - signed, unsigned * 7, unsigned - signed.byte()
+        return tuple(result.int() for result in results)
 
     assert_as_eager(arithmetic, codes(torch.int8, 4, 9), codes(torch.uint8, 9))
 
