@@ -94,8 +94,8 @@ def matmul_n_bits(
     group_indices: Tensor | None = None,
     bias: Tensor | None = None,
     *,
-    K: int,  # noqa: N803  ONNX's names.
-    N: int,  # noqa: N803
+    K: int,
+    N: int,
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
@@ -139,8 +139,8 @@ def dequantised_gemm(
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
-    transA: int = 0,  # noqa: N803
-    transB: int = 0,  # noqa: N803
+    transA: int = 0,
+    transB: int = 0,
 ) -> Tensor | None:
     if transA or alpha != 1 or beta != 1:
         return None

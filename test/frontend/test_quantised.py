@@ -61,6 +61,23 @@ def looked_up(x, w, table, scales):
     return F.linear(x, weights.view(N, K))
 
 
+def in_f32(x, w, zeros, scales):
+    groups = (nibbles(w).view(N, -1, GROUP) - zeros[..., None]).float() * scales[..., None].float()
+    return F.linear(x, groups.view(N, K).to(HALF))
+
+
+def on_the_left(x, w, scales):
+    return (w.to(HALF) * scales[:, None]) @ x[0].T
+
+
+def batched(x, w, scales):
+    return x[0].view(-1, 2, K // 2).transpose(0, 1) @ (w.to(HALF) * scales[..., None]).mT
+
+
+def reordered(x, w, scales, groups):
+    return F.linear(x, w.to(HALF) * scales[:, groups])
+
+
 def codes(dtype, *shape):
     return torch.randint(256, (*shape[:-1], shape[-1] * dtype.itemsize)).byte().view(dtype)
 
@@ -81,6 +98,10 @@ def operands(layer):
         gptq: (codes(torch.int32, K // 8, N), codes(torch.int32, 4, N // 8), small(4, N)),
         awq: (codes(torch.int32, K, N // 8), small(4, N)),
         looked_up: (codes(torch.int32, N, K // 8), small(16), by_group[0]),
+        in_f32: (codes(torch.int32, N, K // 8), by_group[0].to(torch.int32), by_group[1]),
+        on_the_left: (codes(torch.uint8, N, K), small(N)),
+        batched: (codes(torch.int8, 2, N, K // 2), small(2, N)),
+        reordered: (codes(torch.int8, N, K), by_group[0], torch.randint(K // GROUP, (K,))),
     }[layer]
 
 
@@ -93,7 +114,21 @@ def assert_one_launch(source, target, expected, *inputs):
 @sweep
 @pytest.mark.parametrize(("target", "rows"), [("h100", 1), ("a100", 130), ("gfx942", 4)])
 @pytest.mark.parametrize(
-    "layer", [by_channel, stacked, halves, shifted, repeated, gptq, awq, looked_up]
+    "layer",
+    [
+        by_channel,
+        stacked,
+        halves,
+        shifted,
+        repeated,
+        gptq,
+        awq,
+        looked_up,
+        in_f32,
+        on_the_left,
+        batched,
+        reordered,
+    ],
 )
 def test_pytorch(layer, target, rows):
     torch.manual_seed(0)

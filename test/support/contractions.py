@@ -187,3 +187,27 @@ def dequantizing_problem(element, rows=3):
     x, scales = (random.integers(-3, 4, s).astype(kind) for s in [(rows, 3, 24), (70, 3)])
     w = random.integers(-128, 128, (70, 3, 24)).astype(np.int8)
     return (x, w, scales), np.einsum("mgk,ngk,ng->mn", x.astype(np.float32), w, scales)
+
+
+def nibble_gemm(rows, k, conversion):
+    x, bytes_, w, y = f"{rows}x{k}xf16", f"{24 * k // 2}xi8", f"24x{k}", f"{rows}x24xf32"
+    return f"""
+    func.func @main(%x: tensor<{x}>, %bytes: tensor<{bytes_}>) -> tensor<{y}> {{
+      %nibbles = flow.tensor.bitcast %bytes : tensor<{bytes_}> -> tensor<{w}xi4>
+      %w = arith.{conversion} %nibbles : tensor<{w}xi4> to tensor<{w}xf16>
+      %zeros = arith.constant dense<0.0> : tensor<{y}>
+      %y = linalg.matmul indexing_maps = [
+            affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+            affine_map<(m, n, k) -> (m, n)>]
+          ins(%x, %w : tensor<{x}>, tensor<{w}xf16>) outs(%zeros : tensor<{y}>) -> tensor<{y}>
+      return %y : tensor<{y}>
+    }}"""
+
+
+def nibble_problem(rows, k, conversion):
+    """Inputs for which every step is exact, and the result."""
+    random = np.random.default_rng(0)
+    x, packed = random.integers(-3, 4, (rows, k)), random.integers(-128, 128, 12 * k, np.int8)
+    tops = np.stack([packed << 4, packed], -1).reshape(24, k)
+    weights = (tops if conversion == "sitofp" else tops.view(np.uint8)) >> 4
+    return (x.astype(np.float16), packed), x @ weights.T

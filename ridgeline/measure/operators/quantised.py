@@ -11,6 +11,7 @@ import numpy as np
 
 from ridgeline.errors import RidgelineError
 from ridgeline.ir.dtypes import BF16, F8E4M3, F32, I8, I32, DType, dtype
+from ridgeline.kernels.hardware.matrix_cores import missing_fp8
 from ridgeline.measure.checking import Expected, float_limits
 from ridgeline.measure.operators.operator import ANY_KERNEL, Case, Operator, Parameters, parameter
 from ridgeline.measure.operators.programs import STATIC, Function, Value, convert
@@ -269,7 +270,9 @@ class BlockScaledGemm(Operator):
 
     @classmethod
     def sweep(cls, random: Random, target: Target) -> Iterator[Case]:
-        has_kernel = target.backend == "cuda" or target.wave_size == 64
+        # On AMD, the chip's own fp8 is left to IREE.
+        is_widened = target.wave_size == 64 and F8E4M3 in missing_fp8(target.arch)
+        has_kernel = target.backend == "cuda" or is_widened
         while True:
             group = random.choice([32, 128, 128, 128, 256])
             n, k = group * random.randint(1, 3), group * random.randint(1, 6)

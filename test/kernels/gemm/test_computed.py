@@ -1,4 +1,4 @@
-"""A factor that is worked out on its way to shared memory."""
+"""A factor that the kernel works out."""
 
 import pytest
 from numpy.testing import assert_array_equal

@@ -19,6 +19,7 @@ from ridgeline.kernels.families.gemm.skinny.schedule import SkinnySchedule
 from ridgeline.measure.operators.quantised import BlockScaledGemm, QuantisedGemm
 from ridgeline.passes.selection import selector
 from ridgeline.targets.gpus import target_named
+from support.contractions import nibble_gemm, nibble_problem
 from support.interpreting import Interpreted, InterpretedProblems
 
 sweep = pytest.mark.sweep
@@ -182,21 +183,6 @@ def test_every_byte_is_unpacked_exactly(monkeypatch, target, real):
         assert_array_equal(product.diagonal(), np.resize(values[others], 16), name)
 
 
-def of_nibbles(rows, k, conversion):
-    x, bytes_, w, y = f"{rows}x{k}xf16", f"{24 * k // 2}xi8", f"24x{k}", f"{rows}x24xf32"
-    return f"""
-    func.func @main(%x: tensor<{x}>, %bytes: tensor<{bytes_}>) -> tensor<{y}> {{
-      %nibbles = flow.tensor.bitcast %bytes : tensor<{bytes_}> -> tensor<{w}xi4>
-      %w = arith.{conversion} %nibbles : tensor<{w}xi4> to tensor<{w}xf16>
-      %zeros = arith.constant dense<0.0> : tensor<{y}>
-      %y = linalg.matmul indexing_maps = [
-            affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
-            affine_map<(m, n, k) -> (m, n)>]
-          ins(%x, %w : tensor<{x}>, tensor<{w}xf16>) outs(%zeros : tensor<{y}>) -> tensor<{y}>
-      return %y : tensor<{y}>
-    }}"""
-
-
 @pytest.mark.parametrize(
     ("target", "rows", "k", "conversion"),
     [
@@ -207,9 +193,6 @@ def of_nibbles(rows, k, conversion):
     ],
 )
 def test_a_tensor_of_nibbles(target, rows, k, conversion):
-    random = np.random.default_rng(0)
-    x, packed = random.integers(-3, 4, (rows, k)), random.integers(-128, 128, 12 * k, np.int8)
-    tops = np.stack([packed << 4, packed], -1).reshape(24, k)
-    weights = (tops if conversion == "sitofp" else tops.view(np.uint8)) >> 4
-    program = Interpreted(of_nibbles(rows, k, conversion), target)
-    assert_array_equal(program.run("main", x.astype(np.float16), packed)[0], x @ weights.T)
+    inputs, expected = nibble_problem(rows, k, conversion)
+    program = Interpreted(nibble_gemm(rows, k, conversion), target)
+    assert_array_equal(program.run("main", *inputs)[0], expected)
