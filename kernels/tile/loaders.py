@@ -287,7 +287,7 @@ class ComputingLoader(ThreadLoader):
 
 
 class UnpackingLoader(ThreadLoader):
-    """A `ComputingLoader` for a packed formula. Its pieces are long, since their inputs are short."""
+    """A `ComputingLoader` for a packed formula. Its pieces are long, as their inputs are short."""
 
     def fetch(self, down: Operand = 0, along_k: Operand = 0) -> None:
         self._carry([value for box, _ in self._pieces(down, along_k) for value in box.load()])

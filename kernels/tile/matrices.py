@@ -49,7 +49,7 @@ class Formula:
 
     @cached_property
     def field_axes(self) -> dict[int, int]:
-        """Those along which elements share one of the anchor's, from the end, with their extents."""
+        """Those along which elements share one of the anchor's, from the end, with extents."""
         shape, strides = (*self.rows, *self.depth), self.anchor.layout.strides
         extents = {axis: shape[axis].static or 0 for axis in range(-len(shape), 0)}
         bits = self.anchor.dtype.bits

@@ -42,8 +42,9 @@ def stack(parts: list[Tensor], axis: int) -> Tensor | None:
     sizes = words.sizes()
     repeated = words.unsqueeze(axis).expand([*sizes[:axis], len(parts), *sizes[axis:]])
     place = arange(len(parts)).reshape([len(parts), *[1] * (words.rank - axis)])
-    stacked, *fields = (reduce(_redone, recipe, repeated) for recipe in recipes)
-    for number, field in enumerate(fields, start=1):
+    fields: list[Tensor] = [reduce(_redone, recipe, repeated) for recipe in recipes]
+    stacked = fields[0]
+    for number, field in enumerate(fields[1:], start=1):
         stacked = where(place.compare("eq", number), field, stacked)
     return stacked
 

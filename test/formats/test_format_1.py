@@ -81,7 +81,7 @@ def test_the_entries_of_every_family_still_apply(target):
         names = RENAMED | {"lanes": "vector_width"}
         names |= RENAMED_IN_REDUCTIONS if kernel == "reduction" else {}
         stored.pop("threads_per_segment", None)
-        if kernel in ("matrix_core_gemm", "f32_gemm"):
+        if kernel in ("hopper_gemm", "matrix_core_gemm", "f32_gemm"):
             stored["computes"] = False
         if entry["target"] == target:
             expected[entry["name"]] = kernel, {names.get(k, k): v for k, v in stored.items()}

@@ -85,8 +85,8 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
             return True
         if self.scales_blocks and _multiplies_fp8(producer) and consumer.has_product:
             return True
-        if consumer.has_product or _unpacks(consumer):
-            return producer.is_parallel and all(map(_only_moves, producer.nests))
+        if producer.is_parallel and (consumer.has_product or _unpacks(consumer)):
+            return all(map(_only_moves, producer.nests))
         return producer.has_product and consumer.is_parallel and not consumer.is_copy
 
     def choose(

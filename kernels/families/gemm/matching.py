@@ -82,9 +82,9 @@ def _of_scaled_blocks(
 def _without_divisions(
     extents: Shape, factors: list[Factor]
 ) -> tuple[Shape, list[int], list[Factor], list[Callable[[Layout], Layout]]]:
-    """Splits the loops that a factor divides, as `scales[k // 128]` does, until its reads are linear.
+    """Splits the loops that a factor divides, as `scales[k // 128]` does, to make reads linear.
 
-    Gives the new extents, each new loop's old one, the factors, and what each split does to a layout.
+    Gives the new extents, each new loop's old one, the factors, and each split of a layout.
     """
     origins, changes = list(range(len(extents))), list[Callable[[Layout], Layout]]()
     while True:

@@ -113,7 +113,7 @@ class GemmProblem:
             k=product(extents[loop] for loop in k),
             epilogue=epilogue.with_layouts(lambda at: at.regroup([[], *batches, *rows, *columns])),
             preparation=tuple(preparation),
-            block_scales=blocks and scales(blocks),
+            block_scales=scales(blocks) if blocks else None,
         )
 
     @property

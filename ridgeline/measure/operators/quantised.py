@@ -197,7 +197,7 @@ class QuantisedGemm(Operator):
         return [self._extents[letter] for letter in letters]
 
     def _formula(self, field_loop: int) -> list[str]:
-        storage, real, lines = self._storage, self._real, []
+        storage, real, lines = self._storage, self._real, list[str]()
 
         def add(op: str) -> str:
             lines.append(f"%v{len(lines)} = {op}")

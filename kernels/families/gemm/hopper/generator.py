@@ -160,7 +160,7 @@ class HopperGemmKernel:
                         self._ask_for(operand, tile, index, stage)
 
     def _load_by_threads(self) -> None:
-        """All threads copy a window or unpack, and the first warp may ask TMA for the other operand."""
+        """All threads copy a window or unpack. The first warp may ask TMA for the other operand."""
         for operand, tma_loader in self.tma_loaders.items():
             with when(self.warp == 0):
                 tma_loader.build_map(self.lane, self._shared_map(operand))

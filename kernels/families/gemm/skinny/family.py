@@ -149,7 +149,7 @@ def _step_us(traits: SkinnyTraits, at: Extents) -> tuple[float, float]:
     slots += elements * s.tile_m * lanes / (unit.m * unit.n * unit.depth)
     issuing = max(slots / slots_per_us, 2 * s.tile_m * elements / flops_per_us)
 
-    # The cache takes a cycle for each line that a load touches, and for each that it is filled with.
+    # The cache takes a cycle for each line that a load touches, and for each that it fetches.
     rows, activations = lanes // traits.lanes_per_row, min(s.tile_m, at.m) * traits.step_depth
     lines = rows * len(traits.loads) + 4 * lanes * sum(traits.loads) / LINE_BYTES
     lines += 2 * activations / LINE_BYTES * (1 + max(s.run // 8, 1))
