@@ -1,16 +1,19 @@
 """A gemm cut into tiles of its result, and into steps of K."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
+from ridgeline.ir.dispatch import Shape
 from ridgeline.ir.dtypes import I32
 from ridgeline.ir.sizes import Size, size
-from ridgeline.kernels.builder import Kernel, Value, maximum, minimum
-from ridgeline.kernels.builder.kernel import coordinates
+from ridgeline.kernels.builder import Kernel, Value, maximum, minimum, when
+from ridgeline.kernels.builder.kernel import coordinates, flat_grid, flat_workgroup
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.epilogue import EpilogueTile
 from ridgeline.kernels.tile.scheduler import in_bands
+from ridgeline.targets.gpus import Target
 
 _BAND_ROWS = 2048
 
@@ -61,6 +64,19 @@ class Tiling:
         if not all_steps.is_multiple_of(p.splits):
             steps = maximum(minimum(steps, kernel.size(all_steps, I32) - first), 0)
         return Tile(split, batch, row * self.rows, column * self.columns, first * self.depth, steps)
+
+    def grid(self, target: Target) -> Shape:
+        """With a workgroup for each tile."""
+        return flat_grid(self.count, target)
+
+    @contextmanager
+    def own_tile(self, kernel: Kernel) -> Iterator[Tile]:
+        """Workgroups of the `grid` that have none skip the block."""
+        grid = self.grid(kernel.target)
+        number = flat_workgroup(kernel, grid, I32)
+        is_exact = grid == (self.count,)
+        with nullcontext() if is_exact else when(number < kernel.size(self.count, I32)):
+            yield self.tile(kernel, number)
 
     def epilogue(self, kernel: Kernel, tile: Tile) -> EpilogueTile:
         batch = tile.split, *tile.batch

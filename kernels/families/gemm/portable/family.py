@@ -12,7 +12,7 @@ from ridgeline.ir.sizes import Size
 from ridgeline.kernels.expression.steps import Placeholder, count_instructions
 from ridgeline.kernels.families.family import Launch, Request
 from ridgeline.kernels.families.gemm.family import GemmFamily
-from ridgeline.kernels.families.gemm.portable.generator import PortableGemmKernel, grid
+from ridgeline.kernels.families.gemm.portable.generator import PortableGemmKernel, tiling
 from ridgeline.kernels.families.gemm.portable.schedule import (
     ACCUMULATOR_BYTES,
     SPLITS,
@@ -93,7 +93,7 @@ class PortableGemm(GemmFamily[PortableSchedule]):
             reads=(*chain(*operands), *problem.epilogue.read_buffers),
             writes=problem.epilogue.written_buffers,
             threads=traits.threads,
-            grid=grid(traits),
+            grid=tiling(traits).grid(target),
             occupancy=traits.occupancy,
         )
         return [*repacking_launches({"a": a, "b": b}, target), product]

@@ -1,9 +1,6 @@
 """The portable gemm's kernel. Each workgroup computes one tile, in a multistage main loop."""
 
-from contextlib import nullcontext
-
-from ridgeline.ir.dispatch import Shape
-from ridgeline.ir.dtypes import I8, I32
+from ridgeline.ir.dtypes import I8
 from ridgeline.kernels.builder import (
     Kernel,
     Value,
@@ -13,9 +10,7 @@ from ridgeline.kernels.builder import (
     loop,
     select,
     view_shared,
-    when,
 )
-from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup
 from ridgeline.kernels.families.gemm.portable.schedule import (
     ACCUMULATOR_BYTES,
     KernelTraits,
@@ -46,10 +41,6 @@ def tiling(traits: KernelTraits) -> Tiling:
     return Tiling(traits.problem, s.tile_m, s.tile_n, s.tile_k)
 
 
-def grid(traits: KernelTraits) -> Shape:
-    return flat_grid(tiling(traits).count, traits.target)
-
-
 class PortableGemmKernel:
     def __init__(self, kernel: Kernel, traits: KernelTraits, a: Source, b: Source) -> None:
         self.kernel, self.traits, self.sources = kernel, traits, (a, b)
@@ -68,11 +59,8 @@ class PortableGemmKernel:
 
     def emit(self) -> None:
         kernel, traits, s = self.kernel, self.traits, self.traits.schedule
-        tiles, launched = tiling(traits), grid(traits)
-        number = flat_workgroup(kernel, launched, I32)
-        is_exact = launched == (tiles.count,)
-        with nullcontext() if is_exact else when(number < kernel.size(tiles.count, I32)):
-            tile = tiles.tile(kernel, number)
+        tiles = tiling(traits)
+        with tiles.own_tile(kernel) as tile:
             self._main_loop(tile)
             elements = traits.shared_bytes // ACCUMULATOR_BYTES
             BandStore(

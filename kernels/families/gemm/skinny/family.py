@@ -10,7 +10,7 @@ from ridgeline.ir.sizes import Size
 from ridgeline.kernels.families.family import Launch, Request
 from ridgeline.kernels.families.gemm.family import GemmFamily
 from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
-from ridgeline.kernels.families.gemm.skinny.generator import SkinnyGemmKernel, grid
+from ridgeline.kernels.families.gemm.skinny.generator import SkinnyGemmKernel, tiling
 from ridgeline.kernels.families.gemm.skinny.schedule import (
     SkinnySchedule,
     SkinnyTraits,
@@ -85,7 +85,7 @@ class SkinnyGemm(GemmFamily[SkinnySchedule]):
             reads=(*inputs, *problem.epilogue.read_buffers),
             writes=problem.epilogue.written_buffers,
             threads=traits.threads,
-            grid=grid(traits),
+            grid=tiling(traits).grid(target),
             occupancy=traits.occupancy,
         )
         return [product]

@@ -7,11 +7,10 @@ harmless because each lane loads the activations of the same K.
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain, product
 
-from ridgeline.ir.dispatch import Shape, row_major_strides
+from ridgeline.ir.dispatch import row_major_strides
 from ridgeline.ir.dtypes import F32, I32
 from ridgeline.kernels.builder import (
     Kernel,
@@ -23,7 +22,6 @@ from ridgeline.kernels.builder import (
     select,
     when,
 )
-from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup
 from ridgeline.kernels.expression.steps import Expression, Layout, Read
 from ridgeline.kernels.expression.unpacking import UnpackingBox
 from ridgeline.kernels.families.gemm.skinny.schedule import SkinnyTraits
@@ -38,10 +36,6 @@ from ridgeline.kernels.tile.wave_products import Blocks, WaveProduct, column_blo
 def tiling(traits: SkinnyTraits) -> Tiling:
     s = traits.schedule
     return Tiling(traits.problem, s.tile_m, s.tile_n, traits.step_depth)
-
-
-def grid(traits: SkinnyTraits) -> Shape:
-    return flat_grid(tiling(traits).count, traits.target)
 
 
 class SkinnyGemmKernel:
@@ -60,11 +54,8 @@ class SkinnyGemmKernel:
 
     def emit(self) -> None:
         kernel, traits, s = self.kernel, self.traits, self.traits.schedule
-        tiles, launched = tiling(traits), grid(traits)
-        number = flat_workgroup(kernel, launched, I32)
-        is_exact = launched == (tiles.count,)
-        with nullcontext() if is_exact else when(number < kernel.size(tiles.count, I32)):
-            tile = tiles.tile(kernel, number)
+        tiles = tiling(traits)
+        with tiles.own_tile(kernel) as tile:
             self._main_loop(tile)
             BandStore(
                 tiles.epilogue(kernel, tile),
