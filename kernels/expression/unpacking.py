@@ -39,13 +39,12 @@ class UnpackingBox(Box):
 
     def emit(self, node: Node) -> Value:
         dtype, number = self.expression.steps[node.step].dtype, self._whole_number(node)
-        if dtype.bits > F32.bits or not (parts := number and _split(number, F32)):
+        if number is None or (parts := _split(number, F32)) is None:
             return super().emit(node)
         field, zero = parts
         word = self.word(field.word) >> field.low
         biased = self._masked(word, field.mask, _power_bits(F32) | field.flips).bitcast(F32)
         exact = biased - self._integer(zero.plus(1 << _MANTISSA_BITS[F32])).to(F32)
-        assert number is not None
         return exact if _is_exact(number, dtype) else round_to(exact, dtype, self.kernel.target)
 
     def _whole_number(self, node: Node) -> FieldSum | None:
@@ -56,11 +55,10 @@ class UnpackingBox(Box):
         first, *others = self.operands(node)
         if step.name in _TO_FLOAT:
             return self.field_sum(first, signed=step.name == "arith.sitofp")
-        if step.name == "arith.subf":
-            literal, number = self.expression.steps[others[0].step], self._whole_number(first)
-            is_whole = isinstance(literal, Literal) and float(literal.number).is_integer()
-            if is_whole and number and _is_exact(number, step.dtype):
-                assert isinstance(literal, Literal)
+        literal = self.expression.steps[others[0].step] if step.name == "arith.subf" else None
+        if isinstance(literal, Literal) and float(literal.number).is_integer():
+            number = self._whole_number(first)
+            if number and _is_exact(number, step.dtype):
                 return number.plus(-int(literal.number))
         return None
 

@@ -188,7 +188,9 @@ def test_matmul_n_bits(tmp_path):
     for result, zero, addend in zip(results, points, (0, 0, bias), strict=True):
         weights = (fields(w).reshape(24, 3, 32) - zero[..., None]) * scales.reshape(24, 3, 1)
         assert_array_equal(result, np.float16(x @ weights.reshape(24, 96).T + addend))
-    assert sum("matmul" in launch.name for launch in results.launches) == 3
+    # One launch may unpack the zero points.
+    assert sum("matmul" not in launch.name for launch in results.launches) <= 1
+    assert not any("prepare" in launch.name for launch in results.launches)
 
 
 QDQ = """

@@ -1,11 +1,12 @@
 """Finds a gemm whose blocks of K are summed apart, scaled, and then added up."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from ridgeline.errors import Declined
 from ridgeline.ir.bodies import Apply, Literal
 from ridgeline.ir.contractions import factor_steps
-from ridgeline.ir.dispatch import Dispatch, LoopNest, Tensor
+from ridgeline.ir.dispatch import Access, Dispatch, LoopNest, Tensor
 from ridgeline.ir.dtypes import F32
 from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, indices_in
 from ridgeline.kernels.expression.steps import Expression, Layout, Placeholder
@@ -34,38 +35,35 @@ def find_scaled_blocks(dispatch: Dispatch) -> ScaledBlocks | None:
     blocks = [access for access in total.inputs if access.tensor in product.results]
     if len(blocks) != 1 or len(total.reduction_loops) != 1:
         return None
+    # Each parallel loop of the product is one loop of the total.
     loops = dict(zip(product.inits[0].loops, blocks[0].loops, strict=True))
-    if None in loops or {*loops.values()} != {*range(len(total.extents))}:
+    rank, types = len(total.extents), {blocks[0].tensor.dtype, total.results[0].dtype}
+    is_one_to_one = None not in loops and len(loops) == rank and {*loops.values()} == {*range(rank)}
+    if not (is_one_to_one and types == {F32} and _starts_at_zero(dispatch, product)):
         return None
-    if len(loops) != len(total.extents) or {blocks[0].tensor.dtype, total.results[0].dtype} != {
-        F32
-    }:
+    scaling, factors = _term(dispatch, total, blocks[0])
+    if not (scales := _scales(scaling, *factors)):
         return None
-    everywhere = axes(*range(len(total.extents)))
-
-    def resolve(result: Tensor, indices: Indices) -> int:
-        if result not in product.results or _moving(indices, result) != own:
-            raise Declined("it also uses a partial result in other ways")
-        return fuser.add(Placeholder(F32, 0))
-
-    own = _moving(indices_in(blocks[0], everywhere), blocks[0].tensor)
-    fuser = Fuser(dispatch, len(everywhere), resolve)
-    factors = [fuser.inline(total, everywhere, step) for step in factor_steps(total) or ()]
-    scaling = fuser.finish()
-    if not _starts_at_zero(dispatch, product) or not (scales := _scales(scaling, *factors)):
-        return None
-
-    def moved(layout: Layout) -> Layout:
-        return layout.regroup([[own] if (own := loops.get(at)) is not None else [] for at in ours])
-
-    ours = range(len(product.extents))
-    (loop,) = (at for at in ours if loops.get(at) in total.reduction_loops)
+    theirs = [loops.get(loop) for loop in range(len(product.extents))]
+    moved = partial(Layout.regroup, groups=[[] if at is None else [at] for at in theirs])
+    (loop,) = map(theirs.index, total.reduction_loops)
     epilogue = contraction.epilogue(dispatch, total).with_layouts(moved)
     return ScaledBlocks(product, loop, scaling.with_layouts(moved), scales, epilogue)
 
 
-def _moving(indices: Indices, tensor: Tensor) -> Indices:
-    return tuple(index for index, extent in zip(indices, tensor.shape, strict=True) if extent != 1)
+def _term(dispatch: Dispatch, total: LoopNest, blocks: Access) -> tuple[Expression, list[int]]:
+    """The two factors of what `total` adds up, with a placeholder for the block's sum."""
+    loops = axes(*range(len(total.extents)))
+
+    def resolve(result: Tensor, indices: Indices) -> int:
+        places = zip(indices, indices_in(blocks, loops), result.shape, strict=False)
+        if result != blocks.tensor or any(at != own and n != 1 for at, own, n in places):
+            raise Declined("it also uses a partial result in other ways")
+        return fuser.add(Placeholder(F32, 0))
+
+    fuser = Fuser(dispatch, len(loops), resolve)
+    factors = [fuser.inline(total, loops, step) for step in factor_steps(total) or ()]
+    return fuser.finish(), factors
 
 
 def _starts_at_zero(dispatch: Dispatch, nest: LoopNest) -> bool:

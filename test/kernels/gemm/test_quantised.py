@@ -1,11 +1,13 @@
 """Packed weights and block scales, run by the interpreter under each kernel that takes them."""
 
+import re
 from random import Random
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import ridgeline
 from ridgeline.bench.cases import check_suite
 from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.dtypes import dtype
@@ -21,6 +23,7 @@ from ridgeline.passes.selection import selector
 from ridgeline.targets.gpus import target_named
 from support.contractions import nibble_gemm, nibble_problem
 from support.interpreting import Interpreted, InterpretedProblems
+from support.same_code import kernels_of
 
 sweep = pytest.mark.sweep
 
@@ -43,14 +46,14 @@ def force(monkeypatch, family, choose):
         (
             SKINNY_GEMM,
             SkinnySchedule(8, 32, run=32, stages=2, waves=2, splits=2),
-            QuantisedGemm(3, 40, 1312, "i4_in_i32", group=32, zeros="float"),
+            QuantisedGemm(3, 24, 1312, "i4_in_i32", group=32, zeros="float"),
         ),
         (
             HOPPER_GEMM,
             HopperSchedule(64, 32, cluster_n=2, computes=True),
             QuantisedGemm(70, 50, 160, "i4", group=32, zeros="integer"),
         ),
-        (HOPPER_GEMM, HopperSchedule(64, 64, splits=2), BlockScaledGemm(70, 256, 768, group=256)),
+        (HOPPER_GEMM, HopperSchedule(64, 64, splits=2), BlockScaledGemm(9, 256, 768, group=256)),
     ],
     ids=["skinny", "unpacking_producer", "block_scales"],
 )
@@ -94,6 +97,18 @@ def test_a_dynamic_m_is_served_by_two_kernels(target):
     assert all("part0" in launch.name for launch in few)
     assert all("part1" in launch.name for launch in many)
     assert not any("prepare" in launch.name for launch in (*few, *many))
+
+
+@sweep
+@pytest.mark.parametrize("weights", ["i8", "i4", "i4_in_i32"])
+def test_one_row_takes_wide_loads_and_few_instructions(weights):
+    problem = QuantisedGemm(m=1, weights=weights, zeros="float")
+    (kernel,) = kernels_of(ridgeline.compile(problem.program("f"), target="h100").vmfb)
+    main_loop = kernel.code[kernel.code.index("prmt") : kernel.code.rindex("mma.sync")]
+    # A lane has eight weights in each matrix instruction.
+    assert main_loop.count(";") < 4.5 * 8 * main_loop.count("mma.sync")
+    assert not re.search(r"cvt\.rn\.\w+\.[su]\d|\.local|ld\.global\S*\.[bsu]8", kernel.code)
+    assert re.search(r"ld\.global\.nc\.(v4\.b32|v2\.b64)", kernel.code)
 
 
 def decoding(name, stored, real, body):
@@ -186,7 +201,7 @@ def test_every_byte_is_unpacked_exactly(monkeypatch, target, real):
 @pytest.mark.parametrize(
     ("target", "rows", "k", "conversion"),
     [
-        ("a100", 5, 64, "sitofp"),
+        pytest.param("a100", 5, 64, "sitofp", marks=sweep),
         pytest.param("gfx942", 1, 96, "uitofp", marks=sweep),
         pytest.param("h100", 300, 64, "uitofp", marks=sweep),
         pytest.param("h100", 5, 33, "sitofp", marks=sweep),
