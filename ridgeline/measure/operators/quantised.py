@@ -95,8 +95,10 @@ class QuantisedGemm(Operator):
             return random.choice([1, 2, random.randint(3, 17), random.randint(18, 300)])
 
         has_kernel = target.backend == "cuda" or target.wave_size == 64
+        # IREE cannot widen fp8 to 16 bits.
+        storages = [name for name in _STORAGES if has_kernel or name != "fp8"]
         while True:
-            weights, group = random.choice([*_STORAGES]), random.choice([8, 24, 32, 64, 128, 128])
+            weights, group = random.choice(storages), random.choice([8, 24, 32, 64, 128, 128])
             problem = cls(
                 m=rows(),
                 n=random.choice([random.randint(2, 300), 16 * random.randint(1, 40)]),
