@@ -23,6 +23,8 @@ SAMPLES = {
 @pytest.mark.parametrize("chip", SAMPLES)
 @pytest.mark.parametrize("operator", OPERATOR_NAMES)
 def test_the_check_suite(assert_right, operator, chip):
+    if (operator, chip) == ("block_scaled_gemm", "gfx950"):
+        pytest.skip("IREE keeps gemms in the chip's own fp8, whose conversions are not emulated")
     assert_right(drawn_cases(operator, chip, *SAMPLES[chip]), chip)
 
 

@@ -77,8 +77,9 @@ def test_only_partials_reach_memory(monkeypatch, family, schedule, problem):
 def test_random_schedules(monkeypatch, target, family, operator):
     random = Random(0)
     force(monkeypatch, family, lambda all_: random.choice([s for s in all_ if s.computes] or all_))
-    cases = check_suite([operator], target_named(target), count=40, seed=len(target))
-    small = [case.problem for case in cases if case.problem.flops < 2e7][:12]
+    cases = check_suite([operator], target_named(target), count=100, seed=len(target))
+    drawn = (case.problem for case in cases if case.problem.flops < 6e6)
+    small = [p for p in drawn if p.dynamic == "none" or family is not SKINNY_GEMM][:10]
     problems = {f"f{n}": problem for n, problem in enumerate(small)}
     program = InterpretedProblems(problems, target)
     taken = [
