@@ -7,9 +7,11 @@ from ridgeline.kernels.families.attention.family import HOPPER_ATTENTION, MATRIX
 from ridgeline.kernels.families.elementwise.concatenation import CONCATENATION
 from ridgeline.kernels.families.elementwise.family import ELEMENTWISE
 from ridgeline.kernels.families.family import Family
+from ridgeline.kernels.families.gemm.by_rows import GemmByRows
 from ridgeline.kernels.families.gemm.hopper.family import HOPPER_GEMM
 from ridgeline.kernels.families.gemm.phases import PhasedGemm
 from ridgeline.kernels.families.gemm.portable.family import F32_GEMM, MATRIX_CORE_GEMM
+from ridgeline.kernels.families.gemm.skinny.family import SKINNY_GEMM
 from ridgeline.kernels.families.reduction.family import REDUCTION
 from ridgeline.kernels.families.reorder.family import CUMSUM, REORDER
 from ridgeline.kernels.families.sequence import KernelSequence
@@ -17,7 +19,9 @@ from ridgeline.kernels.families.window.family import WINDOW
 
 _GEMMS = (HOPPER_GEMM, MATRIX_CORE_GEMM, F32_GEMM)
 _SINGLE: tuple[Family[Any, Any], ...] = (
+    GemmByRows(_GEMMS),
     *_GEMMS,
+    SKINNY_GEMM,
     PhasedGemm(_GEMMS),
     WINDOW,
     HOPPER_ATTENTION,

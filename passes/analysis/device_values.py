@@ -136,7 +136,7 @@ class DeviceValues:
         element = dtype_of(tensor_type.element_type)
         if tensor_type.encoding is not None:
             self.mark_unsupported("it has an encoded tensor")
-        if element.bits % 8 and element != I1:
+        if element.bits % 8 and element.name not in (I1.name, "i4"):
             self.mark_unsupported(f"its {element} elements are not whole bytes")
         return element
 

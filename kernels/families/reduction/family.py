@@ -1,11 +1,13 @@
 """The reduction family: a few variants that between them serve every size, and their times."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import TypeAlias
 
+from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dispatch import Dispatch, Opaque
 from ridgeline.ir.sizes import Size, SizeLike, divides, less, size
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
@@ -21,6 +23,7 @@ from ridgeline.kernels.families.reduction.schedule import (
     can_bundle,
     check_schedule,
 )
+from ridgeline.kernels.tile.matrices import holds_fields
 from ridgeline.targets.gpus import Target
 from ridgeline.targets.roofline import estimate_time
 
@@ -56,6 +59,9 @@ _ALL_REDUCE_BYTES = 48 * 1024
 _UNSPLIT_BYTES = 160 * 1024
 # The least and the most values for a thread of a split row. AMD's GPUs want fewer, longer threads.
 _VALUES_PER_THREAD = {"cuda": (16, 2048), "hip": (128, 2048)}
+
+# A conversion from an integer runs at an eighth of the rate, and a rounding and products follow.
+_UNPACKING_FLOPS = 40
 
 # The estimate's constants were fitted on Hopper.
 _MEMORY_EFFICIENCY = 0.92
@@ -396,6 +402,14 @@ class _Chooser:
         return Geometry(self.problem, schedule, self.target)
 
 
+def _unpacking_flops(problem: ReductionProblem, expected: Callable[[SizeLike], int]) -> int:
+    """Quantised weights are converted one by one, which takes longer than reading them."""
+    steps = problem.expression.steps
+    is_product = any(isinstance(step, Apply) and step.name == "arith.mulf" for step in steps)
+    is_packed = holds_fields(max(problem.streams, key=problem.typical_bytes).dtype)
+    return _UNPACKING_FLOPS * math.prod(map(expected, problem.shape)) * (is_product and is_packed)
+
+
 def _predict_us(geometry: Geometry, expected: Callable[[SizeLike], int]) -> float:
     problem, schedule = geometry.problem, geometry.schedule
     moved = [expected(problem.bytes_of(stream)) for stream in problem.streams]
@@ -413,7 +427,7 @@ def _predict_us(geometry: Geometry, expected: Callable[[SizeLike], int]) -> floa
     efficiency = _MEMORY_EFFICIENCY * min(in_flight / _ENOUGH_BYTES_PER_THREAD, 1) ** 0.5
     busy = estimate_time(
         geometry.target,
-        flops={},
+        flops={"f32": _unpacking_flops(problem, expected)},
         bytes=traffic,
         workgroups=expected(geometry.workgroups * geometry.splits) * schedule.cluster,
         launches=0,

@@ -195,7 +195,7 @@ def test_an_unknown_op_is_opaque():
 @pytest.mark.parametrize(
     ("body", "result", "unsupported_reason"),
     [
-        ("%r = tensor.empty() : tensor<4xi4>", "tensor<4xi4>", "not whole bytes"),
+        ("%r = tensor.empty() : tensor<4xi2>", "tensor<4xi2>", "not whole bytes"),
         ('%r = tensor.empty() : tensor<4xf32, "tiled">', 'tensor<4xf32, "tiled">', "encoded"),
         (
             f"""%id = flow.dispatch.workgroup.id[0] : index
