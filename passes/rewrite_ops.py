@@ -12,6 +12,7 @@ from ridgeline.passes.frontend import (  # noqa: F401  They fill the table.
     index_put,
     onnx,
     onnx_attention,
+    quantised,
 )
 from ridgeline.passes.frontend.table import RULES, Op, source_name
 from ridgeline.passes.frontend.tensors import Tensor, TensorType, emit

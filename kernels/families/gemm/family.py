@@ -3,10 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Generic, Protocol, TypeVar
 
 from ridgeline.ir.bodies import Operand
-from ridgeline.ir.dispatch import Dispatch, LoopNest
+from ridgeline.ir.dispatch import Dispatch, Load, LoopNest
+from ridgeline.ir.dtypes import FP8
+from ridgeline.ir.sizes import magnitude
 from ridgeline.kernels.families.elementwise.family import default_launch_us, preparation_launches
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
 from ridgeline.kernels.families.gemm.matching import recognize
@@ -14,6 +17,7 @@ from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
 from ridgeline.kernels.families.gemm.split_k import reduce_partials, split_k
 from ridgeline.kernels.families.sliding import PADDING_FORM
 from ridgeline.kernels.families.variants import choose_variants
+from ridgeline.kernels.tile.matrices import holds_fields
 from ridgeline.targets.gpus import Target
 
 # Each variant is a kernel to compile and to load, so it has to earn its place.
@@ -39,6 +43,7 @@ Schedule = TypeVar("Schedule", bound=GemmSchedule)
 
 class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
     forms = (PADDING_FORM,)
+    scales_blocks = False
 
     @abstractmethod
     def accepts(self, problem: GemmProblem, request: Request) -> bool:
@@ -67,29 +72,45 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
 
     def match(self, dispatch: Dispatch, request: Request) -> GemmProblem | None:
         problems = recognize(dispatch, request.target.arch)
-        return problems[0] if len(problems) == 1 and self.accepts(problems[0], request) else None
+        if len(problems) != 1 or (problems[0].block_scales and not self.scales_blocks):
+            return None
+        return problems[0] if self.accepts(problems[0], request) else None
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
-        """Slices and transposes become an operand's strides, and later work joins the epilogue."""
-        if consumer.has_product:
-            return producer.is_parallel and all(map(_only_moves, producer.nests))
+        """Slices and transposes become an operand's strides, and later work joins the epilogue.
+
+        Work that unpacks weights gathers the rest of their formula, and then joins the product.
+        """
+        if _unpacks(producer) and (consumer.has_product or consumer.is_parallel):
+            return True
+        if self.scales_blocks and _multiplies_fp8(producer) and consumer.has_product:
+            return True
+        if producer.is_parallel and (consumer.has_product or _unpacks(consumer)):
+            return all(map(_only_moves, producer.nests))
         return producer.has_product and consumer.is_parallel and not consumer.is_copy
 
-    def choose(self, problem: GemmProblem, request: Request) -> list[Variant[Schedule]]:
-        schedules = self.schedules(problem, request.target)
+    def choose(
+        self, problem: GemmProblem, request: Request, within: range | None = None
+    ) -> list[Variant[Schedule]]:
+        """For speed only `within` these values of the size that the variants follow, if given."""
+        schedules = self._preferred(problem, request.target)
         expected, extents = Extents.expected(problem, request), problem.extents
         measure = next((n for n in extents.values() if n.static is None), problem.m)
         varied = [name for name, extent in extents.items() if extent == measure]
 
+        @cache
         def times_us(value: int) -> list[float]:
             at = replace(expected, **dict.fromkeys(varied, value))
             return self._predict(problem, schedules, request, at)
 
-        return choose_variants(measure, schedules, times_us, _MOST_VARIANTS)
+        low, high = (within[0], within[-1]) if within else measure.bounds
+        return choose_variants(
+            measure, schedules, lambda value: times_us(min(max(value, low), high)), _MOST_VARIANTS
+        )
 
     def fastest(self, problem: GemmProblem, request: Request) -> Schedule:
         """At the expected sizes."""
-        schedules = self.schedules(problem, request.target)
+        schedules = self._preferred(problem, request.target)
         times_us = self._predict(problem, schedules, request, Extents.expected(problem, request))
         return schedules[times_us.index(min(times_us))]
 
@@ -98,6 +119,12 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
             problem, [schedule], request, Extents.expected(problem, request)
         )
         return product_us + _preparation_us(problem, request, computes=True)
+
+    def _preferred(self, problem: GemmProblem, target: Target) -> Sequence[Schedule]:
+        """Packed weights are expanded to memory only where there is no other way."""
+        schedules = self.schedules(problem, target)
+        has_weights = problem.a.is_packed != problem.b.is_packed
+        return [s for s in schedules if s.computes and has_weights] or schedules
 
     def _predict(
         self, problem: GemmProblem, schedules: Sequence[Schedule], request: Request, at: Extents
@@ -126,6 +153,21 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
 
 def _preparation_us(problem: GemmProblem, request: Request, *, computes: bool) -> float:
     return sum(default_launch_us(step, request) for step in problem.prepared(computes=computes))
+
+
+def _unpacks(dispatch: Dispatch) -> bool:
+    """Whether it makes one larger tensor, with an element for each field of some input."""
+    if not (dispatch.is_parallel and len(dispatch.stores) == 1):
+        return False
+    result = dispatch.stores[0].view.buffer
+    inputs = (op.view.buffer for op in dispatch.ops if isinstance(op, Load))
+    packed_bits = (magnitude(b.elements) * b.dtype.bits for b in inputs if holds_fields(b.dtype))
+    return 2 <= max(packed_bits, default=0) / max(magnitude(result.elements), 1) < result.dtype.bits
+
+
+def _multiplies_fp8(dispatch: Dispatch) -> bool:
+    inputs = (access for nest in dispatch.nests if nest.reduction_loops for access in nest.inputs)
+    return dispatch.has_product and any(access.tensor.dtype in FP8 for access in inputs)
 
 
 def _only_moves(nest: LoopNest) -> bool:

@@ -1,14 +1,18 @@
 """Finds a gemm or a convolution in a dispatch by its maps and its body, never by op name."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.contractions import factor_steps
-from ridgeline.ir.dispatch import Dispatch, LoopNest
+from ridgeline.ir.dispatch import Dispatch, LoopNest, Shape
 from ridgeline.ir.dtypes import DType
+from ridgeline.ir.sizes import size
+from ridgeline.kernels.expression.steps import Layout
 from ridgeline.kernels.families import contraction
 from ridgeline.kernels.families.contraction import Factor
+from ridgeline.kernels.families.gemm.block_scales import ScaledBlocks, find_scaled_blocks
 from ridgeline.kernels.families.gemm.convolution import Convolution
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.families.sliding import find_image, only_reduction, read_image
@@ -23,10 +27,13 @@ def recognize(dispatch: Dispatch, arch: str) -> list[GemmProblem]:
 
     Raises `Declined` for a contraction that is out of reach.
     """
-    nest = only_reduction(dispatch)
+    blocks = find_scaled_blocks(dispatch)
+    nest = blocks.product if blocks else only_reduction(dispatch)
     if nest is None or (steps := factor_steps(nest)) is None:
         return []
-    if image := find_image(dispatch, nest):
+    if blocks:
+        problems = _of_scaled_blocks(dispatch, blocks, steps, arch)
+    elif image := find_image(dispatch, nest):
         convolution = Convolution.of(dispatch, nest, image, steps, arch)
         problems = [phase.as_gemm() for phase in convolution.phases()] if convolution else []
     else:
@@ -40,17 +47,56 @@ def _of_matrices(
     dispatch: Dispatch, nest: LoopNest, steps: tuple[int, ...], arch: str
 ) -> list[GemmProblem]:
     factors = [Factor.of(dispatch, nest, step) for step in steps]
+    extents, origins, factors, split = _without_divisions(nest.extents, factors)
     a, b = contraction.common_type(factors, missing_fp8(arch))
-    loops = [loop for loop, extent in enumerate(nest.extents) if extent != 1]
-    parallel = [loop for loop in loops if loop not in nest.reduction_loops]
+    loops = [loop for loop, extent in enumerate(extents) if extent != 1]
+    parallel = [loop for loop in loops if origins[loop] not in nest.reduction_loops]
     if not any(a.varies(loop) != b.varies(loop) for loop in parallel) and parallel:
         return []
-    reduced = [loop for loop in loops if loop in nest.reduction_loops]
+    reduced = [loop for loop in loops if loop not in parallel]
     if not all(a.varies(loop) and b.varies(loop) for loop in reduced):
         return []
     epilogue = contraction.epilogue(dispatch, nest)
-    problem = GemmProblem.of(nest.extents, a, b, epilogue, parallel, reduced)
+    for change in split:
+        epilogue = epilogue.with_layouts(change)
+    problem = GemmProblem.of(extents, a, b, epilogue, parallel, reduced)
     return [_with_gathered_rows(dispatch, nest, steps, arch, problem) or problem]
+
+
+def _of_scaled_blocks(
+    dispatch: Dispatch, blocks: ScaledBlocks, steps: tuple[int, ...], arch: str
+) -> list[GemmProblem]:
+    nest = blocks.product
+    factors = [Factor.of(dispatch, nest, step) for step in steps]
+    a, b = contraction.common_type(factors, missing_fp8(arch))
+    loops = [loop for loop, extent in enumerate(nest.extents) if extent != 1]
+    reduced = [loop for loop in loops if loop in (blocks.loop, *nest.reduction_loops)]
+    if not all(a.varies(loop) and b.varies(loop) for loop in reduced):
+        return []
+    if not set(blocks.scaling.read_buffers).isdisjoint(blocks.epilogue.written_buffers):
+        raise Overwrites("it overwrites its own scales")
+    parallel = [loop for loop in loops if loop not in reduced]
+    return [GemmProblem.of(nest.extents, a, b, blocks.epilogue, parallel, reduced, blocks)]
+
+
+def _without_divisions(
+    extents: Shape, factors: list[Factor]
+) -> tuple[Shape, list[int], list[Factor], list[Callable[[Layout], Layout]]]:
+    """Splits the loops that a factor divides, as `scales[k // 128]` does, to make reads linear.
+
+    Gives the new extents, each new loop's old one, the factors, and each split of a layout.
+    """
+    origins, changes = list(range(len(extents))), list[Callable[[Layout], Layout]]()
+    while True:
+        simpler = [factor.simplified(extents) for factor in factors]
+        factors, wanted = [f for f, _ in simpler], [at for _, splits in simpler for at in splits]
+        if not wanted:
+            return extents, origins, factors, changes
+        loop, inner = wanted[0]
+        extents = (*extents[:loop], extents[loop] // inner, size(inner), *extents[loop + 1 :])
+        origins.insert(loop, origins[loop])
+        changes.append(partial(Layout.split, axis=loop, inner=inner))
+        factors = [factor.with_layouts(changes[-1]) for factor in factors]
 
 
 def _with_gathered_rows(

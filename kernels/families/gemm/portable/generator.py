@@ -1,9 +1,6 @@
 """The portable gemm's kernel. Each workgroup computes one tile, in a multistage main loop."""
 
-from contextlib import nullcontext
-
-from ridgeline.ir.dispatch import Shape
-from ridgeline.ir.dtypes import I8, I32
+from ridgeline.ir.dtypes import I8
 from ridgeline.kernels.builder import (
     Kernel,
     Value,
@@ -13,9 +10,7 @@ from ridgeline.kernels.builder import (
     loop,
     select,
     view_shared,
-    when,
 )
-from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup
 from ridgeline.kernels.families.gemm.portable.schedule import (
     ACCUMULATOR_BYTES,
     KernelTraits,
@@ -30,6 +25,7 @@ from ridgeline.kernels.tile.loaders import (
     ComputingLoader,
     RegisterLoader,
     ThreadLoader,
+    UnpackingLoader,
 )
 from ridgeline.kernels.tile.matrices import Source
 from ridgeline.kernels.tile.wave_products import (
@@ -43,10 +39,6 @@ from ridgeline.kernels.tile.wave_products import (
 def tiling(traits: KernelTraits) -> Tiling:
     s = traits.schedule
     return Tiling(traits.problem, s.tile_m, s.tile_n, s.tile_k)
-
-
-def grid(traits: KernelTraits) -> Shape:
-    return flat_grid(tiling(traits).count, traits.target)
 
 
 class PortableGemmKernel:
@@ -67,11 +59,8 @@ class PortableGemmKernel:
 
     def emit(self) -> None:
         kernel, traits, s = self.kernel, self.traits, self.traits.schedule
-        tiles, launched = tiling(traits), grid(traits)
-        number = flat_workgroup(kernel, launched, I32)
-        is_exact = launched == (tiles.count,)
-        with nullcontext() if is_exact else when(number < kernel.size(tiles.count, I32)):
-            tile = tiles.tile(kernel, number)
+        tiles = tiling(traits)
+        with tiles.own_tile(kernel) as tile:
             self._main_loop(tile)
             elements = traits.shared_bytes // ACCUMULATOR_BYTES
             BandStore(
@@ -128,7 +117,8 @@ class PortableGemmKernel:
         threads, depth = (kernel.thread(), traits.threads), tile.steps * traits.schedule.tile_k
 
         def loader(source: Source, staged: StagedOperand, corner: Corner) -> ThreadLoader:
-            in_registers = ComputingLoader if staged.formula else RegisterLoader
+            computing = UnpackingLoader if staged.unpacks else ComputingLoader
+            in_registers = computing if staged.formula else RegisterLoader
             kind = AsyncLoader if staged.is_async else in_registers
             return kind(kernel, source, staged.tile, staged.piece_bytes, *threads, corner, depth)
 

@@ -1,0 +1,166 @@
+"""The skinny gemm's kernel. Its main loop has no shared memory and no barrier.
+
+A lane loads a run of weights that lie side by side, and unpacks them into the very registers that
+the matrix instruction takes. That deals K out among the lanes in an order of its own, which is
+harmless because each lane loads the activations of the same K.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, product
+
+from ridgeline.ir.dispatch import row_major_strides
+from ridgeline.ir.dtypes import F32, I32
+from ridgeline.kernels.builder import (
+    Kernel,
+    Value,
+    Variable,
+    allocate_shared,
+    from_elements,
+    loop,
+    select,
+    when,
+)
+from ridgeline.kernels.expression.steps import Expression, Layout, Read
+from ridgeline.kernels.expression.unpacking import UnpackingBox
+from ridgeline.kernels.families.gemm.skinny.schedule import SkinnyTraits
+from ridgeline.kernels.families.gemm.tiling import Tile, Tiling
+from ridgeline.kernels.hardware.mma import first_position
+from ridgeline.kernels.tile.band_store import BandStore
+from ridgeline.kernels.tile.formulas import FormulaBoxes
+from ridgeline.kernels.tile.matrices import Formula
+from ridgeline.kernels.tile.wave_products import Blocks, WaveProduct, column_blocks, row_blocks
+
+
+def tiling(traits: SkinnyTraits) -> Tiling:
+    s = traits.schedule
+    return Tiling(traits.problem, s.tile_m, s.tile_n, traits.step_depth)
+
+
+class SkinnyGemmKernel:
+    def __init__(self, kernel: Kernel, traits: SkinnyTraits) -> None:
+        self.kernel, self.traits = kernel, traits
+        self.band = allocate_shared(F32, traits.band_elements)
+        s, unit, wave_size = traits.schedule, traits.instruction, traits.target.wave_size
+        lane = kernel.thread() % wave_size
+        # Through a shuffle, the compilers know that all lanes agree on it.
+        self.wave = kernel.shuffle(kernel.thread() // wave_size, "idx", 0)
+        rows = replace(row_blocks(unit, s.tile_n, 0, lane), interleave=math.prod(traits.row_box))
+        self.weights = _Operand(kernel, traits, traits.weights, traits.row_box, rows)
+        columns = column_blocks(unit, s.tile_m, 0, lane)
+        self.activations = _Operand(kernel, traits, _activations(traits), (1,), columns)
+        self.total = WaveProduct(unit, rows, columns)
+
+    def emit(self) -> None:
+        kernel, traits, s = self.kernel, self.traits, self.traits.schedule
+        tiles = tiling(traits)
+        with tiles.own_tile(kernel) as tile:
+            self._main_loop(tile)
+            BandStore(
+                tiles.epilogue(kernel, tile),
+                traits.threads,
+                self.band,
+                s.tile_m,
+                traits.band_pitch,
+                partitions=s.waves,
+                swizzle=0,
+                longest_run=1,
+            ).finish(self.total.result.transposed(), self.wave)
+
+    def _main_loop(self, tile: Tile) -> None:
+        """The waves take turns at the steps, so together they read long stretches of each row.
+
+        A stage is refilled as soon as it is used. The condition on that also keeps the compilers
+        from putting the loads off until their use.
+        """
+        s, first = self.traits.schedule, tile.k // self.traits.step_depth
+        start, stop, lap = first + self.wave, first + tile.steps, s.waves * s.stages
+        operands = (self.weights, tile.column), (self.activations, tile.row)
+
+        def load(step: Value) -> list[Value]:
+            return [x for side, row in operands for x in side.load(tile.batch, row, step)]
+
+        stages = [[*map(Variable, load(start + n * s.waves))] for n in range(s.stages)]
+        sums = self.total.variables
+        for lap_start in loop(start, stop, lap, carry=[*chain(*stages), *sums], rolled=True):
+            for number, stage in enumerate(stages):
+                step, held = lap_start + number * s.waves, (each.value for each in stage)
+                with when(step < stop, carry=sums):
+                    a, b = (side.slices(tile.batch, row, step, held) for side, row in operands)
+                    for a_blocks, b_blocks in zip(a, b, strict=True):
+                        self.total.add_slice(a_blocks, b_blocks)
+                with when(step + lap < stop, carry=stage):
+                    for variable, value in zip(stage, load(step + lap), strict=True):
+                        variable.value = value
+
+
+class _Operand:
+    """A lane's share of one operand: in each step, a box for each group of its rows."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        traits: SkinnyTraits,
+        formula: Formula,
+        row_box: Sequence[int],
+        blocks: Blocks,
+    ) -> None:
+        self._kernel, self._traits, self._blocks = kernel, traits, blocks
+        self._formula = FormulaBoxes(kernel, formula, traits.problem.batch, row_box, traits.run_box)
+
+    def load(self, batch: Sequence[Value], first_row: Value, step: Value) -> list[Value]:
+        return [x for box in self._boxes(batch, first_row, step).values() for x in box.load()]
+
+    def slices(
+        self, batch: Sequence[Value], first_row: Value, step: Value, loaded: Iterator[Value]
+    ) -> list[list[Value]]:
+        """For each instruction's worth of K, the operand of each block."""
+        unit, blocks = self._traits.instruction, self._blocks
+        length, width = self._traits.schedule.run // 2, unit.run // 2
+        rows: dict[tuple[int, int], list[Value]] = {}
+        for (block, at), box in self._boxes(batch, first_row, step).items():
+            box.hold(loaded)
+            words = self._within_k(self._formula.words(box), step)
+            for member in range(blocks.interleave):
+                rows[block + member, at] = words[member * length :][:length]
+
+        def operand(block: int, start: int) -> Value:
+            places = product(range(len(unit.k.offsets)), blocks.operand.offsets, range(width))
+            return from_elements([rows[block, at][start + n * width + i] for n, at, i in places])
+
+        starts = range(0, length, len(unit.k.offsets) * width)
+        return [[operand(block, start) for block in range(blocks.count)] for start in starts]
+
+    def _boxes(
+        self, batch: Sequence[Value], first_row: Value, step: Value
+    ) -> dict[tuple[int, int], UnpackingBox]:
+        """By their first block, and their row in it."""
+        blocks, layout, run = self._blocks, self._blocks.operand, self._run(step)
+        own = first_row // blocks.interleave + first_position(layout, blocks.lane)
+        return {
+            (block, at): self._formula.at(batch, own + layout.place(group, at), run)
+            for group, block in enumerate(range(0, blocks.count, blocks.interleave))
+            for at in layout.offsets
+        }
+
+    def _run(self, step: Value) -> Value:
+        """Its number along K. The lanes that share a row take neighbouring runs."""
+        own = first_position(self._traits.instruction.k, self._blocks.lane)
+        return step * self._traits.lanes_per_row + own
+
+    def _within_k(self, words: list[Value], step: Value) -> list[Value]:
+        traits = self._traits
+        if traits.problem.k.is_multiple_of(traits.step_depth):
+            return words
+        exists = self._run(step) < self._kernel.size(traits.problem.k // traits.schedule.run, I32)
+        return [select(exists, word, 0) for word in words]
+
+
+def _activations(traits: SkinnyTraits) -> Formula:
+    """A, over the same axes of K as the weights."""
+    a, depth = traits.problem.a, traits.weights.depth
+    *outer, along_k = a.layout.strides
+    strides = (*outer, *(along_k * stride for stride in row_major_strides(depth)))
+    read = Read(a.buffer.dtype, a.buffer, Layout(a.layout.offset, strides))
+    return Formula(Expression((read,), ()), 0, (traits.problem.m,), depth)
