@@ -1,7 +1,7 @@
 """Attention's predicted time: rounds of tiles and their steps, or else the operands' traffic."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ridgeline.kernels.families.attention.footprints import (
     Footprint,
@@ -31,6 +31,8 @@ class _Costs:
 # Least-squares fits to timings of the schedules on an H100. Other GPUs scale them by their rates.
 _HOPPER = _Costs(0.87, 0.86, 195, 4.71, 0.485, 0.546, 439, 489, 10.6, 1250)
 _PORTABLE = _Costs(0.266, 0.88, 40.1, 1.53, 0.288, 7.7, 410, 2030, 0.299, 1290)
+# With a few rows, loading the queries and storing the results take much less.
+_PORTABLE_DECODE = replace(_PORTABLE, per_tile=500)
 _MERGE_NS, _MERGE_NS_PER_KB, _MERGE_NS_PER_SPLIT = 1600, 0.2, 5.5
 _SCAN_NS, _SCAN_NS_PER_POINT = 2500, 0.03
 # Of a mask tensor's blocks. The true share is known only at run time.
@@ -45,7 +47,9 @@ _LONG_COPY_BYTES, _LONG_COPY = 24 * 1024, 1.1
 def estimate_us(footprint: Footprint, request: Request) -> float:
     tiling, at = footprint.tiling, request.expected
     p, s, units = tiling.problem, tiling.schedule, request.target.compute_units
-    costs = _HOPPER if isinstance(footprint, HopperFootprint) else _PORTABLE
+    is_decode = at(p.queries) * tiling.pack <= PortableFootprint.fewest_rows
+    portable = _PORTABLE_DECODE if is_decode else _PORTABLE
+    costs = _HOPPER if isinstance(footprint, HopperFootprint) else portable
     splits, tiles = at(tiling.splits), max(at(tiling.tiles), 1)
     blocks = _blocks_of_tiles(tiling, request)
     share = _VISIBLE_SHARE if s.scans_mask else 1
@@ -65,8 +69,8 @@ def estimate_us(footprint: Footprint, request: Request) -> float:
     memory = traffic / (request.target.bandwidth_gbps * costs.memory_efficiency)
     if isinstance(footprint, PortableFootprint) and footprint.bytes_per_wave > _LONG_COPY_BYTES:
         memory *= _LONG_COPY
-    if at(p.queries) * tiling.pack <= HopperFootprint.fewest_rows:
-        # In decode, only a neighbour's loads hide a tile's start and its end.
+    if is_decode:
+        # Only a neighbour's loads hide a tile's start and its end.
         memory += between / together
 
     time = costs.start + _slower(busy, memory)
