@@ -36,7 +36,7 @@ def test_a_scatter_that_adds_is_declined():
 
 @pytest.mark.gpu
 def test_on_a_gpu(gpu_target):
-    module = ridgeline.load(ridgeline.compile(SOURCE, target=gpu_target))
+    module = ridgeline.load(ridgeline.compile(SOURCE, target=gpu_target.name))
     for name, count in [*CASES, ("rows", 4096), ("rows", 100_000)]:
         inputs, expected = SCATTERS[name].problem(count)
         assert_array_equal(module[name](*inputs), expected)
