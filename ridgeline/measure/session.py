@@ -32,6 +32,7 @@ Result = TypeVar("Result")
 
 _START_TIMEOUT_S = 300
 _EXIT_GRACE_S = 5
+_SAFE_PATH = "PYTHONSAFEPATH"
 
 
 @dataclass(frozen=True)
@@ -159,8 +160,12 @@ def _start_fork_server(pack: Pack) -> None:
     # Starting the tracker would let signals in again.
     resource_tracker.ensure_running()
     # Ctrl-C reaches every process, and this one would print a traceback while it imports.
+    # And it would import from the current folder, which may be a checkout that shadows the package.
+    before = os.environ.get(_SAFE_PATH, "")
     with signals_held(signal.SIGINT):
+        os.environ[_SAFE_PATH] = "1"
         forkserver.ensure_running()
+        os.environ[_SAFE_PATH] = before
 
 
 @atexit.register

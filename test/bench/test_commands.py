@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from dataclasses import replace
 
 import pytest
@@ -23,9 +24,13 @@ def pack(tmp_path_factory):
 def test_a_host_needs_neither_the_compiler_nor_pytorch(pack, tmp_path):
     hide = "import sys\nsys.modules['iree.compiler'] = sys.modules['torch'] = None\n"
     (tmp_path / "sitecustomize.py").write_text(hide)
+    # As in a checkout, a folder where it runs has the package's name.
+    (decoy := tmp_path / "checkout" / "ridgeline").mkdir(parents=True)
+    (decoy / "__init__.py").touch()
     command = ["run", pack, "--budget-ms", "1", "--json", str(tmp_path / "results.json")]
     done = subprocess.run(
-        [sys.executable, "-m", "ridgeline.tools.ridge_bench", *command],
+        [Path(sys.executable).with_name("ridge-bench"), *command],
+        cwd=decoy.parent,
         env={**os.environ, "PYTHONPATH": str(tmp_path)},
         capture_output=True,
         text=True,
