@@ -49,6 +49,8 @@ class Comparison:
             self._calls[runner] = call
             for _ in range(_CALLS_TO_SETTLE - 1):
                 call()
+        # Other models may be waiting for this memory.
+        torch.cuda.empty_cache()
 
     def measure(self) -> tuple[tuple[Run, ...], tuple[Dispatch, ...]]:
         budget_s, inputs = self._settings.budget_s, self._workload.inputs
