@@ -38,6 +38,7 @@ from ridgeline.passes.lowering.launches import (
 )
 from ridgeline.passes.lowering.placement import (
     Misalignments,
+    hide_carried_offsets,
     overwrite_arguments_in_place,
     placed_over_operands,
     put_off_placing,
@@ -86,6 +87,7 @@ def run(module: ir.Operation, options: Options) -> None:
                 expand_call(op, declaration)
         for function in (op for op in children(module) if op.name == "util.func"):
             overwrite_arguments_in_place(function)
+            hide_carried_offsets(function)
         for (name, _), export in exports.items():
             if name in still_called:
                 fix_attention(export, options.target)

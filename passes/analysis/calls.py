@@ -57,9 +57,9 @@ def dynamic_dims(tensor: ir.Value) -> list[ir.Value]:
     if tensor.type.has_static_shape:
         return []
     op = tensor.owner.operation
-    if op.name in ("hal.tensor.import", "hal.tensor.alias"):
+    if op.name in ("hal.tensor.import", "hal.tensor.alias", "flow.tensor.update"):
         return operand_groups(op)[1]
-    # The ops of `flow` end with the sizes of all their results.
+    # The other ops of `flow` end with the sizes of all their results.
     later = list(op.results)[ir.OpResult(tensor).result_number :]
     counts = [r.type.shape.count(DYNAMIC) for r in later if is_tensor(r)]
     return list(op.operands)[-sum(counts) :][: counts[0]]

@@ -7,7 +7,7 @@ rely on. IREE places no tied tensor, and copies it instead.
 import re
 
 from iree.compiler import ir
-from iree.compiler.dialects import flow
+from iree.compiler.dialects import flow, util
 
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Buffer, Dispatch
@@ -268,8 +268,37 @@ def separate_self_copies(module: ir.Operation) -> None:
                         op.operands[position] = _copy_of(part, dynamic_sizes)
 
 
+def hide_carried_offsets(function: ir.Operation) -> None:
+    """Keeps IREE from losing the offset of a tensor that a loop or a branch hands on.
+
+    It packs tensors at offsets that `util.align` rounds up, for which its analysis has no range at
+    unbounded sizes. Where such an offset meets a constant one, it takes both for the constant. A
+    barrier hides the offset, but also what else shares the memory, so it gets a copy.
+    """
+    ops = descendants(function)
+    if all(r.type.has_static_shape for op in ops for r in op.results if is_tensor(r)):
+        return
+    for op in (op for op in ops if op.name.startswith(("scf.", "cf."))):
+        for position, operand in enumerate(op.operands):
+            if is_tensor(operand) and _has_known_sizes(operand):
+                with ir.InsertionPoint(op), op.location:
+                    copy = _copy_of(operand, dynamic_dims(operand))
+                    op.operands[position] = util.optimization_barrier([copy.type], [copy])
+
+
+def _has_known_sizes(tensor: ir.Value) -> bool:
+    """Others come straight from a loop or a branch, and so from behind a barrier."""
+    op = definer(tensor)
+    is_sized = op is not None and op.name.startswith(("flow.", "hal.tensor.import"))
+    return bool(is_sized or tensor.type.has_static_shape)
+
+
 def _copy_of(part: ir.Value, dynamic_sizes: list[ir.Value]) -> ir.Value:
     """The scratch has a row to spare, since an update of a whole tensor would be folded away."""
+    if not part.type.rank:
+        row = ir.RankedTensorType.get([1], part.type.element_type)
+        copy = _copy_of(flow.TensorReshapeOp(row, part, [], []).result, [])
+        return flow.TensorReshapeOp(part.type, copy, [], []).result
     shape, sizes = part.type.shape, iter(dynamic_sizes)
     lengths = [next(sizes) if n == DYNAMIC else constant(n, INDEX).ir for n in shape]
     corner = [constant(0, INDEX).ir] * len(shape)
