@@ -40,8 +40,8 @@ _VISIBLE_SHARE = 0.75
 _SCHEDULERS = 4
 _WRITING = 1.15
 _L2_OVER_MEMORY = 1.8
-# A wave that asks for more than this at once gets it more slowly.
-_LONG_COPY_BYTES, _LONG_COPY = 24 * 1024, 1.1
+# A wave streams more slowly if it copies more than this at once, or holds wider sums.
+_LONG_COPY_BYTES, _WIDE_HEAD, _SLOW_WAVE = 24 * 1024, 128, 1.1
 
 
 def estimate_us(footprint: Footprint, request: Request) -> float:
@@ -67,8 +67,10 @@ def estimate_us(footprint: Footprint, request: Request) -> float:
     keys = at(p.batches) * at(tiling.keys) * share
     traffic = max(keys + rows * _WRITING, tiles * mean * s.tile_n / _L2_OVER_MEMORY) * row_bytes
     memory = traffic / (request.target.bandwidth_gbps * costs.memory_efficiency)
-    if isinstance(footprint, PortableFootprint) and footprint.bytes_per_wave > _LONG_COPY_BYTES:
-        memory *= _LONG_COPY
+    if isinstance(footprint, PortableFootprint) and (
+        footprint.bytes_per_wave > _LONG_COPY_BYTES or p.width > _WIDE_HEAD
+    ):
+        memory *= _SLOW_WAVE
     if is_decode:
         # Only a neighbour's loads hide a tile's start and its end.
         memory += between / together
