@@ -1,11 +1,22 @@
 """PyTorch's grouped convolution in 3-D, on which IREE fails if it is depthwise or of integers."""
 
 from ridgeline.passes.frontend.table import RULES, Op, Replacement
-from ridgeline.passes.frontend.tensors import F32, HALVES, Tensor, full, integer, plus, structured
+from ridgeline.passes.frontend.tensors import (
+    F32,
+    HALVES,
+    Tensor,
+    cat,
+    full,
+    integer,
+    plus,
+    structured,
+)
 
 
 def _grouped(op: Op) -> Replacement:
     image, weights, bias, strides, paddings, dilations, *transposition, groups = op.arguments
+    if transposition[:1] == [True]:
+        return _transposed(op, groups_at=-1)
     settings, result = (strides, paddings, dilations), op.results[0]
     is_3d = all(isinstance(s, list) and [*map(type, s)] == [int] * 3 for s in settings)
     if not (result and is_3d and image.rank == 5) or transposition[:1] not in ([], [False]):
@@ -26,6 +37,28 @@ def _grouped(op: Op) -> Replacement:
     sums = _convolved(*factors, zeros, strides, dilations)
     sums = sums.flatten(1, 2)
     return sums + bias.to(sums.dtype).reshape([filters, 1, 1, 1]) if bias else sums
+
+
+def _transposed(op: Op, groups_at: int = -2) -> Replacement:
+    """Of integers, a group at a time."""
+    image, weights, bias, *settings = op.arguments
+    groups, result, channels = settings[groups_at], op.results[0], weights.shape[0]
+    if not (result and channels and isinstance(groups, int)) or groups == 1:
+        return None
+    if image.is_float or image.rank != 5 or (filters := weights.shape[1]) is None:
+        return None
+    settings[groups_at], channels = 1, channels // groups
+    name, shape = op.name.removeprefix("aten."), (result.shape[0], filters, *result.shape[2:])
+
+    def part(x: Tensor, axis: int, length: int, group: int) -> Tensor:
+        return x.slice(axis, group * length, (group + 1) * length)
+
+    def convolved(group: int) -> Tensor:
+        others = part(weights, 0, channels, group), bias and part(bias, 0, filters, group)
+        pixels = part(image, 1, channels, group)
+        return pixels.apply(name, *others, *settings, shape=shape, dtype=result.dtype)
+
+    return cat([*map(convolved, range(groups))], 1)
 
 
 def _padded(image: Tensor, paddings: list[int]) -> Tensor:
@@ -65,3 +98,4 @@ def _convolved(
 
 
 RULES.update(dict.fromkeys(("aten.conv3d", "aten.convolution"), _grouped))
+RULES["aten.conv_transpose3d.input"] = _transposed

@@ -16,6 +16,7 @@ PROBLEMS = {
     "stem": replace(SMALL, channels=3, kernel=7, stride=2, layout="nchw", filters=32),
     "patches": replace(SMALL, channels=3, stride=3, padding="0", layout="nchw"),
     "shortcut": replace(SMALL, batch=1, kernel=1, stride=2),
+    "shortcut_planes": replace(SMALL, kernel=1, stride=2, layout="nchw"),
     "groups": replace(SMALL, groups=2, rank=3, size=4, height=3, precision="i8"),
     "lone_window": replace(SMALL, size=4, height=4, stride=2, padding="0"),
     "transposed": replace(SMALL, transposed="yes", stride=2, rank=1, output_padding=1),
@@ -52,6 +53,13 @@ def test_nothing_is_copied_first(hopper, name):
 @pytest.mark.parametrize(("size", "height"), [(1, 1), (13, 4)])
 def test_an_image_of_dynamic_size(portable, size, height):
     assert len(portable.assert_right("dynamic", size=size, height=height)) == 1
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+def test_transposed_groups_of_integers_in_3d(layout):
+    problem = replace(PROBLEMS["groups"], transposed="yes", stride=2, layout=layout)
+    InterpretedProblems({"groups": problem}, "h100").assert_right("groups")
 
 
 def test_true_f32(portable):
