@@ -44,6 +44,7 @@ def test_a_card_is_known_whatever_its_name(stand_in, chip, units, target):
         assert ridgeline.local_target() == target
 
 
+@pytest.mark.sweep
 def test_bench_module_times_each_command_of_a_module_with_a_fill(shell, tmp_path):
     compile_for("gfx942").save(tmp_path / "m.vmfb")
     shell("ridge-bench", "module", "m.vmfb", "--function=several", "--report=m.json")

@@ -59,7 +59,10 @@ def test_phases_that_share_their_scratch_run_in_order(assert_right):
     assert_right([chosen_case("conv", "phased_gemm", transposed="yes", **sizes)], "gfx942")
 
 
-@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(
+    "chip",
+    [pytest.param(chip, marks=() if chip == "gfx942" else pytest.mark.sweep) for chip in CHIPS],
+)
 def test_a_gemm_whose_k_takes_one_step(assert_right, chip):
     """Its epilogue reuses the shared memory that slower waves are still reading."""
     assert_right([chosen_case("gemm", m=150, n=64, k=64, layout="tt", dynamic="m")], chip)

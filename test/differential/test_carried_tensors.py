@@ -38,4 +38,4 @@ def test_a_loop_updates_nothing_that_is_still_needed(module):
 
 
 def test_nor_does_an_update_of_what_a_branch_chose(module):
-    assert_array_equal(module.chosen(X, True), [np.where(X == n, 7, 2 * X) for n in (1, 2)])
+    assert_array_equal(module.chosen(X, True), [np.where(n == X, 7, 2 * X) for n in (1, 2)])

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import ridgeline
 
 
+@pytest.mark.sweep
 def test_from_pytorch(example, tmp_path):
     printed = example("from_pytorch.py", tmp_path, extras=["turbine"])
     assert "matches PyTorch" in printed

@@ -96,7 +96,9 @@ def stretches(kernel, language):
     ("target", "problems", "families"),
     [
         ("h100", GEMMS, {"hopper_gemm"}),
-        ("a100", GEMMS + OTHERS, {"matrix_core_gemm", *OTHER_FAMILIES}),
+        pytest.param(
+            "a100", GEMMS + OTHERS, {"matrix_core_gemm", *OTHER_FAMILIES}, marks=pytest.mark.sweep
+        ),
         ("gfx942", GEMMS + OTHERS, {"matrix_core_gemm", *OTHER_FAMILIES}),
     ],
     ids=["h100", "a100", "gfx942"],

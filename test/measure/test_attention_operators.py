@@ -34,6 +34,7 @@ def test_programs_compute_their_references():
     assert_right([Case(problem) for problem in varied], CPU)
 
 
+@pytest.mark.sweep
 def test_pytorch_computes_the_references():
     small = [p for p in SWEEP if p.batch * p.heads * p.queries * p.keys < 5000 and p.keys < 300]
     assert len(small) > 100

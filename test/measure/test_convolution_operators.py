@@ -38,6 +38,7 @@ def test_programs_compute_their_references():
 
 
 @each_operator
+@pytest.mark.sweep
 def test_pytorch_computes_the_references_in_either_layout(operator):
     problems = [replace(problem, precision="f32") for problem in swept(operator, 120)[::4]]
     for problem in problems:

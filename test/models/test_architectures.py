@@ -12,7 +12,7 @@ pytest.importorskip("transformers")
 
 from ridgeline.bench.models.workloads import build
 
-QUICK = ("bert-dynamic", "mistral", "mixtral-decode")
+QUICK = ("bert-dynamic", "mixtral-decode")
 CASES = [pytest.param(n, marks=() if n in QUICK else pytest.mark.sweep) for n in ARCHITECTURES]
 ONE_GROUP = "IREE's CPU back end fails on the scatter that keeps one group of experts"
 BF16_BUFFER = "iree-turbine cannot export a large bf16 buffer that is not in the state_dict"

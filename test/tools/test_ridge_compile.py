@@ -80,7 +80,17 @@ def test_frontend_dialects(succeed, op):
     assert doubles(succeed("in.mlir"))
 
 
-@pytest.mark.parametrize("phase", ["preprocessing", "dispatch-creation", "flow", "stream"])
+@pytest.mark.parametrize(
+    "phase",
+    [
+        "flow",
+        "stream",
+        *(
+            pytest.param(phase, marks=pytest.mark.sweep)
+            for phase in ("preprocessing", "dispatch-creation")
+        ),
+    ],
+)
 def test_stopping_at_a_phase_changes_nothing(succeed, phase):
     succeed(f"in.mlir {H200} --compile-to={phase} --emit-mlir-bytecode -o part.mlirbc")
     assert succeed(f"part.mlirbc --compile-from={phase}") == succeed(f"in.mlir {H200}")

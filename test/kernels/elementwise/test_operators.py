@@ -14,7 +14,7 @@ from support.interpreting import Interpreted
 OPERATORS = [VectorAdd, BroadcastAdd, Cast, Gelu, Dropout, Transpose, Slice, Concat, Embedding]
 
 
-@pytest.mark.parametrize("target", ["h100", "gfx1100"])
+@pytest.mark.parametrize("target", ["h100", pytest.param("gfx1100", marks=pytest.mark.sweep)])
 def test_in_the_interpreter(target):
     cases = check_suite(OPERATORS, target_named(target), count=8, seed=len(target))
     problems = [case.problem for case in cases if case.problem.bytes < 200_000]

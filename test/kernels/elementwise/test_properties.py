@@ -191,7 +191,7 @@ def schedules(request, monkeypatch):
     return request.param
 
 
-@pytest.mark.parametrize("target", ["h100", "gfx942"])
+@pytest.mark.parametrize("target", ["h100", pytest.param("gfx942", marks=pytest.mark.sweep)])
 def test_random_dispatches(target, schedules):
     random, generator = Random(f"{target} {schedules}"), np.random.default_rng(0)
     mixings = {f"f{number}": Mixing.draw(random) for number in range(PROGRAMS)}

@@ -11,7 +11,7 @@ from support.interpreting import Interpreted
 SOURCE = Path(__file__).with_name("Inputs").joinpath("forms.mlir").read_text()
 
 
-@pytest.fixture(scope="module", params=["h100", "gfx942"])
+@pytest.fixture(scope="module", params=["h100", pytest.param("gfx942", marks=pytest.mark.sweep)])
 def program(request):
     return Interpreted(SOURCE, request.param)
 

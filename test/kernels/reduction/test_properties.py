@@ -156,7 +156,12 @@ def check(program, number, problem):
 
 @pytest.mark.parametrize(
     ("target", "is_random"),
-    [("h100", False), ("gfx942", False), ("gfx942", True), ("gfx1100", True)],
+    [
+        ("h100", False),
+        ("gfx942", True),
+        pytest.param("gfx942", False, marks=pytest.mark.sweep),
+        pytest.param("gfx1100", True, marks=pytest.mark.sweep),
+    ],
 )
 def test_every_combiner_over_random_axes(target, is_random, monkeypatch, seed=0):
     random, generator = Random(f"{target} {is_random} {seed}"), np.random.default_rng(seed)
@@ -174,7 +179,13 @@ def test_every_combiner_over_random_axes(target, is_random, monkeypatch, seed=0)
 
 
 @pytest.mark.parametrize(
-    ("target", "is_random"), [("h100", False), ("gfx942", False), ("h100", True), ("gfx942", True)]
+    ("target", "is_random"),
+    [
+        ("gfx942", False),
+        ("h100", True),
+        pytest.param("h100", False, marks=pytest.mark.sweep),
+        pytest.param("gfx942", True, marks=pytest.mark.sweep),
+    ],
 )
 def test_operators_at_random_sizes(target, is_random, monkeypatch, seed=0):
     random = Random(f"{target} {is_random} {seed}")
