@@ -1,6 +1,5 @@
-"""The reduction family: a few variants that between them serve every size, and their times."""
+"""The reduction family: a few variants that between them serve every size."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,10 +7,10 @@ from itertools import product
 from typing import TypeAlias
 
 from ridgeline.errors import Declined
-from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dispatch import Dispatch, Opaque
 from ridgeline.ir.sizes import Size, SizeLike, divides, less, size
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.reduction.estimates import estimate_us, latency_us
 from ridgeline.kernels.families.reduction.generator import reduction_launches
 from ridgeline.kernels.families.reduction.matching import (
     ARG_COMPARE,
@@ -29,9 +28,7 @@ from ridgeline.kernels.families.reduction.schedule import (
     can_bundle,
     check_schedule,
 )
-from ridgeline.kernels.tile.matrices import holds_fields
 from ridgeline.targets.gpus import Target
-from ridgeline.targets.roofline import estimate_time
 
 # A schedule, and the sizes at which it is wanted if it applies and no earlier one does.
 _Choice: TypeAlias = tuple[ReductionSchedule, SizeLike]
@@ -66,20 +63,6 @@ _UNSPLIT_BYTES = 160 * 1024
 # The least and the most values for a thread of a split row. AMD's GPUs want fewer, longer threads.
 _VALUES_PER_THREAD = {"cuda": (16, 2048), "hip": (128, 2048)}
 
-# A conversion from an integer runs at an eighth of the rate, and a rounding and products follow.
-_UNPACKING_FLOPS = 40
-
-# The estimate's constants were fitted on Hopper.
-_MEMORY_EFFICIENCY = 0.92
-# What remains of it where a row spreads over a cluster, or a thread has only a few bytes in flight.
-_CLUSTER_EFFICIENCY = 0.8
-_ENOUGH_BYTES_PER_THREAD = 16
-# Shares of the target's launch time: for a kernel itself, and for each all-reduce.
-_LAUNCH_SHARE = 0.45
-_ALL_REDUCE_SHARE = 0.2
-# Of the time for work that every row repeats, the share that the loads are not taken to hide.
-_EXPOSED_SHARE = 0.5
-
 
 class ReductionFamily(Family[ReductionProblem, ReductionSchedule]):
     name = "reduction"
@@ -106,12 +89,12 @@ class ReductionFamily(Family[ReductionProblem, ReductionSchedule]):
     def time_us(
         self, problem: ReductionProblem, schedule: ReductionSchedule, request: Request
     ) -> float:
-        return _predict_us(Geometry(problem, schedule, request.target), request.expected)
+        return estimate_us(Geometry(problem, schedule, request.target), request.expected)
 
     def latency_us(
         self, problem: ReductionProblem, schedule: ReductionSchedule, target: Target
     ) -> float:
-        return _latency_us(Geometry(problem, schedule, target))
+        return latency_us(Geometry(problem, schedule, target))
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
         """Two reductions over rows of one length, such as the halves of a LayerNorm.
@@ -437,46 +420,3 @@ class _Chooser:
 
     def _geometry(self, schedule: ReductionSchedule) -> Geometry:
         return Geometry(self.problem, schedule, self.target)
-
-
-def _unpacking_flops(problem: ReductionProblem, expected: Callable[[SizeLike], int]) -> int:
-    """Quantised weights are converted one by one, which takes longer than reading them."""
-    steps = problem.expression.steps
-    is_product = any(isinstance(step, Apply) and step.name == "arith.mulf" for step in steps)
-    is_packed = holds_fields(max(problem.streams, key=problem.typical_bytes).dtype)
-    return _UNPACKING_FLOPS * math.prod(map(expected, problem.shape)) * (is_product and is_packed)
-
-
-def _predict_us(geometry: Geometry, expected: Callable[[SizeLike], int]) -> float:
-    problem, schedule = geometry.problem, geometry.schedule
-    moved = [expected(problem.bytes_of(stream)) for stream in problem.streams]
-    writes = len(problem.expression.writes)
-    read, written = sum(moved[:-writes]), sum(moved[-writes:])
-    # Some of the writes are still in the L2 cache when the kernel ends.
-    traffic = read + written - min(written // 2, geometry.target.l2_bytes // 3)
-    if not (schedule.in_registers or schedule.staged):
-        traffic += (problem.sweeps - 1) * read
-
-    runs = min(
-        schedule.vectors, max(expected(geometry.runs) / expected(geometry.threads_per_row), 1)
-    )
-    in_flight = runs * schedule.vector_width * problem.element_bytes * min(problem.sweeps, 2)
-    efficiency = _MEMORY_EFFICIENCY * min(in_flight / _ENOUGH_BYTES_PER_THREAD, 1) ** 0.5
-    busy = estimate_time(
-        geometry.target,
-        flops={"f32": _unpacking_flops(problem, expected)},
-        bytes=traffic,
-        workgroups=expected(geometry.workgroups * geometry.splits) * schedule.cluster,
-        launches=0,
-        memory_efficiency=efficiency * (_CLUSTER_EFFICIENCY if schedule.cluster > 1 else 1),
-    )
-    repeated = problem.repeated_instructions * expected(problem.rows * problem.length)
-    # The peak counts two operations for an instruction.
-    repeating = estimate_time(geometry.target, flops={"f32": 2 * repeated}, bytes=0, launches=0)
-    return busy.time_us + _EXPOSED_SHARE * repeating.time_us + _latency_us(geometry)
-
-
-def _latency_us(geometry: Geometry) -> float:
-    passes = len(geometry.problem.passes)
-    launches = 1 + passes * geometry.schedule.split
-    return (launches * _LAUNCH_SHARE + passes * _ALL_REDUCE_SHARE) * geometry.target.launch_us
