@@ -228,7 +228,7 @@ def _side(factor: Factor, loops: list[int], k: list[int], extents: Shape) -> lis
     ordered = factor.in_memory_order(loops)
     if factor.read is None or len(join_axes(k, extents, [factor.read.layout])) > 1:
         return ordered
-    if k and 1 not in (factor.read.layout.strides[loop] for loop in (*loops, *k)):
+    if k and all(factor.read.layout.strides[loop] != 1 for loop in (*loops, *k)):
         return ordered
     groups = join_axes(ordered, extents, [factor.read.layout]) or [[]]
     if groups[-1] and factor.read.layout.strides[groups[-1][-1]] == 1:
