@@ -11,6 +11,7 @@ from iree.compiler import ir
 
 from ridgeline.dialects.locations import file_position
 from ridgeline.formats.report import REPORT_FUNCTION, REPORT_KEY, CostReport, Transfer
+from ridgeline.ir.dtypes import I64
 from ridgeline.ir.valuation import Valuation
 from ridgeline.passes.analysis.calls import entry_points
 from ridgeline.passes.analysis.handles import children, operand_groups, symbol_name
@@ -19,8 +20,8 @@ from ridgeline.passes.analysis.sites import Placements, host_functions
 from ridgeline.report.sizing import given_symbols, resized_transfer
 
 _REFLECTION = "iree.reflection"
-# A driver fills with at most 32 bits, so IREE has kernels for wider patterns.
-_FILL_KERNELS = ("__builtin_fill_", "__builtin_splat_")
+# A driver fills with at most 32 bits, so IREE has kernels for 64.
+_FILL_KERNELS = ("__builtin_fill_i64", "__builtin_splat_i64")
 
 
 def embed(module: ir.Operation) -> CostReport | None:
@@ -46,8 +47,8 @@ def _read_transfers(module: ir.Operation, report: CostReport) -> Iterator[Transf
             continue
         host, name = HostSizes(function, ops), symbol_name(function)
         valuation = _assumed_sizes(report, name)
-        for op, (source, target, length) in found:
-            formula, placement = host.read(length).formula, placements.of(op)
+        for op, (source, target, count, unit_bytes) in found:
+            formula, placement = host.read(count).formula * unit_bytes, placements.of(op)
             transfer = Transfer(
                 kind="fill" if source is None else "copy",
                 function=name,
@@ -64,18 +65,19 @@ def _read_transfers(module: ir.Operation, report: CostReport) -> Iterator[Transf
             yield replace(transfer, sizes=sizes, formula=None if sizes == "static" else formula)
 
 
-def _parts(op: ir.Operation) -> tuple[ir.Value | None, ir.Value, ir.Value] | None:
-    """The source, the target and the length in bytes, if it copies or fills."""
+def _parts(op: ir.Operation) -> tuple[ir.Value | None, ir.Value, ir.Value, int] | None:
+    """The source, the target, and a count of units with their bytes, if it copies or fills."""
     match op.name:
         case "stream.cmd.copy":
             source, _, _, target, _, _, length = op.operands
-            return source, target, length
+            return source, target, length, 1
         case "stream.cmd.fill":
             target, _, _, length, _ = op.operands
-            return None, target, length
+            return None, target, length, 1
         case "stream.cmd.dispatch" if entry_points(op)[0][0].startswith(_FILL_KERNELS):
-            _, _, (target,), _, _, (length,) = operand_groups(op)
-            return None, target, length
+            # Its binding may span other tensors too.
+            (count,), _, (target,), *_ = operand_groups(op)
+            return None, target, count, I64.bytes
     return None
 
 

@@ -13,11 +13,15 @@ from ridgeline.runtime.vmfb import Vmfb
 from support.reports import measurement_of, report_of, site
 
 PROGRAM = """
-func.func @main(%x: tensor<?x64xf32>, %y: tensor<4x64xf32>, %n: index)
-    -> (tensor<?x64xf32>, tensor<100xi64>, tensor<8x64xf32>) {
+func.func @main(%x: tensor<?x64xf32>, %y: tensor<4x64xf32>)
+    -> (tensor<?x64xf32>, tensor<100xi64>) {
   %joined = tensor.concat dim(0) %x, %y : (tensor<?x64xf32>, tensor<4x64xf32>) -> tensor<?x64xf32>
   %wide = arith.constant 123456789012 : i64
   %filled = flow.tensor.splat %wide : tensor<100xi64>
+  return %joined, %filled : tensor<?x64xf32>, tensor<100xi64>
+}
+
+func.func @loop(%y: tensor<4x64xf32>, %n: index) -> tensor<8x64xf32> {
   %zeros = arith.constant dense<0.0> : tensor<8x64xf32>
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -26,7 +30,7 @@ func.func @main(%x: tensor<?x64xf32>, %y: tensor<4x64xf32>, %n: index)
       : tensor<4x64xf32> into tensor<8x64xf32>
     scf.yield %b : tensor<8x64xf32>
   }
-  return %joined, %filled, %last : tensor<?x64xf32>, tensor<100xi64>, tensor<8x64xf32>
+  return %last : tensor<8x64xf32>
 }"""
 
 COPY = Transfer(
@@ -35,7 +39,7 @@ COPY = Transfer(
 
 
 def test_a_module_lists_them_at_its_sizes():
-    shapes = [f"--ridge-shape={shape}" for shape in ("10x64xf32", "4x64xf32", "3")]
+    shapes = [f"--ridge-shape={shape}" for shape in ("10x64xf32", "4x64xf32")]
     compiled = ridgeline.compile(PROGRAM, target="h100", flags=shapes)
     report = compiled.report
     assert Vmfb(compiled.vmfb).report == report
