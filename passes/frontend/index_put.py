@@ -15,9 +15,8 @@ from ridgeline.ir import dtypes
 from ridgeline.kernels.builder.values import Value, constant, mlir_type, select
 from ridgeline.passes.frontend.nests import extent, split_mixed
 from ridgeline.passes.frontend.table import rule
-from ridgeline.passes.frontend.tensors import I64, Extent, Tensor, emit
+from ridgeline.passes.frontend.tensors import I64, TO_THE_END, Extent, Tensor, emit
 
-_TO_THE_END = 2**63 - 1
 _INDEX_TYPES = ("si32", I64)
 
 
@@ -68,7 +67,7 @@ def whole_slice_scatter(
     target: Tensor, source: Tensor, dim: int, start: Any, stop: Any, step: Any
 ) -> Tensor | None:
     """Each `:` before an index leaves one of these, and at a dynamic size IREE copies for it."""
-    is_whole = start in (None, 0) and stop in (None, _TO_THE_END) and step == 1
+    is_whole = start in (None, 0) and stop in (None, TO_THE_END) and step == 1
     return source if is_whole and source.rank == target.rank else None
 
 

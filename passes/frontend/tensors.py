@@ -29,7 +29,7 @@ SCALAR_TYPES = {
     **{11: "i1", 15: "bf16", 23: "f8E5M2", 24: "f8E4M3FN", 25: "f8E5M2FNUZ", 26: "f8E4M3FNUZ"},
 }
 _TYPE_NUMBERS = {name: number for number, name in SCALAR_TYPES.items()}
-_TO_THE_END = 2**63 - 1
+TO_THE_END = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Tensor:
         shape, extent = list(self.shape), self.shape[axis]
         is_static = extent is not None and not isinstance(stop, ir.Value)
         shape[axis] = len(range(extent or 0)[start:stop]) if is_static else None
-        stop = _TO_THE_END if stop is None else stop
+        stop = TO_THE_END if stop is None else stop
         return self.apply("slice.Tensor", axis, start, stop, 1, shape=tuple(shape))
 
     def take(self, rows: Tensor) -> Tensor:

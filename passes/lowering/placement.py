@@ -276,9 +276,10 @@ def hide_carried_offsets(function: ir.Operation) -> None:
     barrier hides the offset, but also what else shares the memory, so it gets a copy.
     """
     ops = descendants(function)
-    if all(r.type.has_static_shape for op in ops for r in op.results if is_tensor(r)):
+    edges = [op for op in ops if op.name.startswith(("scf.", "cf."))]
+    if not edges or all(r.type.has_static_shape for op in ops for r in op.results if is_tensor(r)):
         return
-    for op in (op for op in ops if op.name.startswith(("scf.", "cf."))):
+    for op in edges:
         for position, operand in enumerate(op.operands):
             if is_tensor(operand) and _has_known_sizes(operand):
                 with ir.InsertionPoint(op), op.location:
