@@ -67,7 +67,7 @@ class Comparison:
                 host_us = measure_host_time(queued, self._device, budget_s / 3).median_us
                 runs[runner] = replace(runs[runner], host_us=host_us)
         if has_cupti(self._device):
-            # For as long as the wall times, since a GPU under load soon lowers its clock.
+            # More than a burst of calls, since a GPU under load soon lowers its clock.
             profiles = {
                 runner: time_kernels(call, self._device, calls=_MOST_CALLS, budget_s=budget_s)
                 for runner, call in self._calls.items()
