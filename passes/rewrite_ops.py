@@ -7,6 +7,7 @@ from iree.compiler import ir
 
 from ridgeline.passes.analysis.handles import descendants
 from ridgeline.passes.frontend import (  # noqa: F401  They fill the table.
+    arguments,
     aten,
     convolution,
     experts,
@@ -30,6 +31,7 @@ def run(module: ir.Operation, options: Options) -> None:
             if all(map(_is_typed, [*op.operands, *op.results])):
                 with ir.InsertionPoint(op), op.location:
                     _rewrite(op)
+        arguments.mend(module)
 
 
 def _is_typed(value: ir.Value) -> bool:

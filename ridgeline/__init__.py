@@ -6,7 +6,7 @@ docs/python-api.md lists what is public. Everything else is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ridgeline.errors import CompileError, KernelFallbackWarning, RidgelineError
+from ridgeline.errors import CompileError, EagerFallbackWarning, KernelFallbackWarning, RidgelineError
 
 if TYPE_CHECKING:
     from ridgeline.bench.module import measure_module
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CompileError",
+    "EagerFallbackWarning",
     "KernelFallbackWarning",
     "RidgelineError",
     "compile",

@@ -9,6 +9,14 @@ class CompileError(RidgelineError):
     """A program could not be compiled."""
 
 
+class UnsupportedOp(CompileError):
+    """The op at fault is known. `ordinal` counts the program's earlier ops of that `name`."""
+
+    def __init__(self, message: str, name: str = "", ordinal: int = 0, reason: str = "") -> None:
+        super().__init__(message)
+        self.name, self.ordinal, self.reason = name, ordinal, reason
+
+
 class Declined(Exception):
     """A kernel family does not take a dispatch. The message is the report's `reason`."""
 
@@ -33,6 +41,10 @@ class KernelError(CompileError):
 
 class KernelFallbackWarning(UserWarning):
     """One of our kernels failed to compile, so IREE's slower code stands in for it."""
+
+
+class EagerFallbackWarning(UserWarning):
+    """Under `torch.compile`, an op that we cannot compile runs in eager PyTorch."""
 
 
 class TuningWarning(UserWarning):

@@ -43,7 +43,11 @@ class TensorType:
     @staticmethod
     def of(value: ir.Value) -> TensorType | None:
         """None for anything but a tensor of known rank and element type."""
-        parts = re.fullmatch(r"!torch\.vtensor<\[([\d?,]*)\],([\w<>]+)>", str(value.type))
+        return TensorType.parse(value.type)
+
+    @staticmethod
+    def parse(type_: ir.Type) -> TensorType | None:
+        parts = re.fullmatch(r"!torch\.vtensor<\[([\d?,]*)\],([\w<>]+)>", str(type_))
         if parts is None or parts[2] == "unk":
             return None
         extents = filter(None, parts[1].split(","))

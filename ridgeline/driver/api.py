@@ -1,8 +1,10 @@
 """Compiling from Python."""
 
+import hashlib
 import os
+import platform
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,14 +18,20 @@ from ridgeline.driver.devices import flags_for_target, with_stock_target
 from ridgeline.driver.iree_tools import run_tool
 from ridgeline.driver.request import Phase, Request, read_request
 from ridgeline.driver.sources import Source
+from ridgeline.driver.units import TOOLS
 from ridgeline.errors import RidgelineError
-from ridgeline.files import write_atomically
+from ridgeline.files import read_bytes, write_atomically
+from ridgeline.formats.cache import Cache
 from ridgeline.formats.picks import Pick
 from ridgeline.formats.report import CostReport
+from ridgeline.ir.fingerprints import Fingerprint
 from ridgeline.kernels.families.family import Family
 from ridgeline.passes.options import Options
+from ridgeline.targets.gpus import CPU
 
 Program: TypeAlias = str | bytes | os.PathLike[str]
+
+_SHELF = "modules-1"
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,24 @@ def compile(source: Program, *, target: str | None = None, flags: Iterable[str] 
     `flags` choose the target, or else it is the host CPU.
     """
     return Compiled(*_compile(source, _request(target, flags)))
+
+
+def compile_or_recall(program: bytes, *, target: str, flags: Iterable[str]) -> bytes:
+    """The .vmfb, from the cache if it is there. `flags` must ask for no other output."""
+    request, cache = _request(target, flags), Cache.of_user()
+    options = request.options
+    ranker = options.ranker and hashlib.sha256(read_bytes(options.ranker)).digest()
+    # Code for the CPU uses this processor's extensions, and other machines may share the folder.
+    machine = platform.node() if target == CPU.name else target
+    parts = request.flags.words, replace(options, ranker=None), ranker, machine, TOOLS
+    entry = f"{_SHELF}/{Fingerprint((hashlib.sha256(program).digest(), *parts)).digest}.vmfb"
+    if (vmfb := cache.read(entry)) is None:
+        vmfb, _ = _compile(program, request)
+        # A cache that cannot be written only costs the next process a compilation.
+        with suppress(RidgelineError):
+            cache.write(entry, vmfb)
+            cache.trim()
+    return vmfb
 
 
 def compile_pinned(

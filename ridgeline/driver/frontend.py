@@ -8,8 +8,9 @@ from ridgeline.driver.iree_tools import IreeError
 from ridgeline.driver.modules import convert_to_bytecode, reading, rewriting
 from ridgeline.driver.request import Phase, Request
 from ridgeline.driver.sources import Source
-from ridgeline.errors import CompileError
+from ridgeline.errors import CompileError, UnsupportedOp
 from ridgeline.passes import rewrite_ops
+from ridgeline.passes.frontend import arguments
 from ridgeline.passes.frontend.blame import Culprit, find_culprit
 from ridgeline.passes.frontend.table import RULES
 
@@ -51,7 +52,7 @@ def blame_an_op(error: IreeError, source: Source, request: Request) -> CompileEr
     message = f"{_place(culprit, source)}: cannot compile {culprit.name}{remark}"
     is_unknown = culprit.reason.startswith("failed to legalize")
     reason = "IREE has no lowering for this use of it" if is_unknown else culprit.reason
-    return CompileError(f"{message}: {reason}")
+    return UnsupportedOp(f"{message}: {reason}", culprit.name, culprit.ordinal, reason)
 
 
 def _is_in_the_model(place: str, source: Source) -> bool:
@@ -74,4 +75,5 @@ def _mentions_a_rule(data: mmap.mmap) -> bool:
     mentioned = (
         m[0].decode() for each in namespaces for m in re.finditer(each + rb"\.[\w.]+", data)
     )
-    return any(name in RULES for name in mentioned)
+    has_sign = any(data.find(sign) >= 0 for sign in arguments.SIGNS)
+    return has_sign or any(name in RULES for name in mentioned)

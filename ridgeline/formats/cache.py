@@ -1,4 +1,4 @@
-"""The disk cache of compiled kernels, of the selector's decisions, and of the ops' modules.
+"""The disk cache of compiled kernels, of the selector's decisions, and of whole modules.
 
 An entry is a file whose name is a digest of all that shapes it. So it never changes, and processes
 need no lock: each writes a draft and renames it, and takes a file that is gone for a miss. So it
@@ -24,7 +24,7 @@ _DEFAULT_LIMIT_MB = 1024
 _CHECKSUM_BYTES = 32
 
 # The folder may be one that holds the user's own files too. Only these are ours to delete.
-_SHELF = re.compile(r"(decisions|kernels|ops)-\d+")
+_SHELF = re.compile(r"(decisions|kernels|modules|ops)-\d+")
 _ENTRY_OR_DRAFT = re.compile(r"([0-9a-f]{24,}|\.ridge-[0-9a-f]+)\.(mlir|unit|vmfb)")
 
 _GENERATOR_LAYERS = "ir targets formats dialects kernels ranker passes driver ops"

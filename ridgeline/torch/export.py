@@ -1,28 +1,80 @@
-"""A PyTorch module as an MLIR program."""
+"""A PyTorch module as an MLIR program and its weights."""
 
-import io
+import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from iree.turbine import aot
-from torch import Tensor, nn, no_grad
+import torch
+from iree.compiler.extras.fx_importer import rewrite_as_strided
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+
+from ridgeline.errors import CompileError
+from ridgeline.torch import decompositions
+from ridgeline.torch.importing import import_graph
 
 
 def export(module: nn.Module, inputs: Sequence[Tensor], dynamic_shapes: Any = None) -> bytes:
     """Bytecode that names the weights as `module.state_dict()` does, and holds none of them."""
-    aot.externalize_module_parameters(module)
-    with no_grad(), warnings.catch_warnings():
-        # PyTorch and turbine warn each other of their own deprecations.
-        warnings.simplefilter("ignore")
-        exported = aot.export(
-            module,
-            args=tuple(inputs),
-            dynamic_shapes=dynamic_shapes,
-            strict_export=False,
-            # Known bounds spare us the kernels for sizes that cannot occur.
-            import_symbolic_shape_expressions=True,
-        )
-    bytecode = io.BytesIO()
-    exported.mlir_module.write_bytecode(bytecode)
-    return bytecode.getvalue()
+    return import_program(trace(module, inputs, dynamic_shapes))[0]
+
+
+def trace(module: nn.Module, inputs: Any, dynamic_shapes: Any) -> ExportedProgram:
+    """`inputs` is one tensor, a sequence of arguments, or a mapping of keyword arguments."""
+    if isinstance(inputs, Mapping):
+        arguments, keywords = (), dict(inputs)
+    else:
+        arguments, keywords = (inputs,) if isinstance(inputs, Tensor) else tuple(inputs), {}
+    with torch.no_grad():
+        try:
+            return torch.export.export(
+                module, arguments, keywords, dynamic_shapes=dynamic_shapes, strict=False
+            )
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise CompileError(f"PyTorch cannot export {type(module).__name__}: {cause}") from error
+
+
+def import_program(program: ExportedProgram) -> tuple[bytes, dict[str, Tensor]]:
+    """Bytecode, and the external parameters that it reads."""
+    program = _expanded(program)
+    graph, signature = program.graph, program.graph_signature
+    held: dict[Node, Any] = {}
+    placeholders: dict[str, Node] = {}
+    for spec, node in zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True):
+        placeholders[spec.target or node.name] = node
+        if spec.kind != InputKind.USER_INPUT:
+            is_saved = spec.target in program.state_dict
+            held[node] = spec.target if is_saved else program.constants[spec.target]
+        elif hasattr(spec.arg, "value"):
+            held[node] = spec.arg.value
+
+    results, updates = [], {}
+    for spec, result in zip(signature.output_specs, graph.output_node().args[0], strict=True):
+        if spec.kind != OutputKind.USER_OUTPUT:
+            updates[placeholders[spec.target]] = result
+        elif result is not None:
+            results.append(result)
+    rewrite_as_strided(graph)
+    weights = {
+        name: program.state_dict[name].detach()
+        for name, node in placeholders.items()
+        if name in program.state_dict and node in held and (node.users or node in updates)
+    }
+    graph.output_node().args = (results,)
+    return import_graph(graph, updates, held), weights
+
+
+def _expanded(program: ExportedProgram) -> ExportedProgram:
+    """A functional copy."""
+    table = torch.export.default_decompositions().materialize()
+    kept = {op for op in table if decompositions.is_kept(op) and not decompositions._is_cia_op(op)}
+    for op in (*kept, *decompositions.kept_composites()):
+        table.pop(op, None)
+    with torch.no_grad(), warnings.catch_warnings():
+        # PyTorch warns itself of its own deprecations.
+        warnings.simplefilter("ignore", FutureWarning)
+        return program.run_decompositions(table | decompositions.table())

@@ -3,7 +3,6 @@
 import pytest
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("iree.turbine")
 
 import ridgeline  # noqa: E402
 from ridgeline.torch.export import export  # noqa: E402

@@ -1,0 +1,76 @@
+"""`torch.compile(model, backend="ridgeline")`. docs/torch-compile.md describes it."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._export.utils import _special_op_to_preserve_cia
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.fx import GraphModule
+
+import ridgeline.report
+from ridgeline.driver.api import compile_or_recall
+from ridgeline.errors import RidgelineError
+from ridgeline.runtime import Module, load
+from ridgeline.torch import decompositions
+from ridgeline.torch.devices import device_of
+from ridgeline.torch.graphs import compile_graph
+
+# Each stands for its `--ridge-` flag.
+_OPTIONS = ("report", "tuning", "ranker", "kernels")
+_reports = Counter[Path]()
+
+
+def backend(
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """`mode` changes nothing: on a GPU every call is a graph's replay."""
+    options = options or {}
+    for name in options.keys() - _OPTIONS:
+        raise RidgelineError(f"unknown option {name!r}; Ridgeline's are {', '.join(_OPTIONS)}")
+
+    def compiler(traced: GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
+        with unset_fake_temporarily():
+            return make_boxed_func(compile_graph(traced, partial(_load, options)).forward)
+
+    # A composite op has no derivative but that of its expansion.
+    needs_gradients = torch.is_grad_enabled() and any(
+        getattr(each, "requires_grad", False) for each in inputs
+    )
+    kept = () if needs_gradients else decompositions.kept_composites()
+    with _override_composite_implicit_decomp(dict.fromkeys(kept, _special_op_to_preserve_cia)):
+        return aot_autograd(
+            fw_compiler=compiler,
+            decompositions=decompositions.table(),
+            keep_inference_input_mutations=True,
+        )(graph, inputs)
+
+
+def _load(options: Mapping[str, Any], program: bytes, place: torch.device) -> Module:
+    device = device_of(place)
+    flags = [f"--ridge-{name}={value}" for name, value in options.items() if name != "report"]
+    if torch.backends.cuda.matmul.fp32_precision == "tf32":
+        flags.append("--ridge-allow-tf32")
+    vmfb = compile_or_recall(program, target=device.native.target.name, flags=flags)
+    module = load(vmfb, device=device)
+    if "report" in options:
+        assert module.report is not None
+        ridgeline.report.write(module.report, _next_report(Path(options["report"])))
+    return module
+
+
+def _next_report(path: Path) -> Path:
+    """A model may have several programs: costs.html, costs.2.html, and so on."""
+    _reports[path] += 1
+    is_first = _reports[path] == 1 or str(path) == "-"
+    return path if is_first else path.with_suffix(f".{_reports[path]}{path.suffix}")
