@@ -6,11 +6,16 @@ docs/python-api.md lists what is public. Everything else is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ridgeline.errors import CompileError, EagerFallbackWarning, KernelFallbackWarning, RidgelineError
+from ridgeline.errors import (
+    CompileError,
+    EagerFallbackWarning,
+    KernelFallbackWarning,
+    RidgelineError,
+)
 
 if TYPE_CHECKING:
+    from ridgeline.api import compile
     from ridgeline.bench.module import measure_module
-    from ridgeline.driver.api import compile
     from ridgeline.runtime import load
     from ridgeline.runtime.devices import local_target
 
@@ -29,7 +34,7 @@ __all__ = [
 
 # Each half of IREE is slow to import, and a machine may have only one of them.
 _LAZY_MODULES = {
-    "compile": "ridgeline.driver.api",
+    "compile": "ridgeline.api",
     "load": "ridgeline.runtime",
     "local_target": "ridgeline.runtime.devices",
     "measure_module": "ridgeline.bench.module",

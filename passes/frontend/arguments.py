@@ -5,8 +5,10 @@ argument is copied into another. And it returns unsigned integers as signless on
 """
 
 from iree.compiler import ir
+from iree.compiler.dialects import flow
 
 from ridgeline.passes.analysis.handles import children, descendants
+from ridgeline.passes.frontend.calls import shape_of
 from ridgeline.passes.frontend.tensors import Tensor, TensorType
 
 # What the bytes of a program that may need this hold.
@@ -29,15 +31,18 @@ def _read_as_signless(copy: ir.Operation) -> None:
     argument = _tensor(copy.result)
     if argument is None or argument.dtype == argument.type.element:
         return
+    uses = [(use.owner.operation, use.operand_number) for use in copy.result.uses]
     with ir.InsertionPoint.after(copy), copy.location:
         signed = ir.Operation.create(
             "torch_c.to_builtin_tensor", [_with_sign(argument.type)], [argument.value]
         )
         signless = _bitcast(signed.result, ir.Type.parse(argument.type.builtin))
         contents = Tensor.from_builtin(signless, argument.type).value
-    for use in list(argument.value.uses):
-        if use.owner.operation.name not in (signed.name, "torch.bind_symbolic_shape"):
-            use.owner.operation.operands[use.operand_number] = contents
+    for user, position in uses:
+        if user.name == "torch.bind_symbolic_shape":
+            user.erase()  # IREE would tie the sizes to the signed tensor.
+        else:
+            user.operands[position] = contents
 
 
 def _return_as_unsigned(function: ir.Operation) -> None:
@@ -62,4 +67,5 @@ def _with_sign(declared: TensorType) -> ir.Type:
 
 
 def _bitcast(value: ir.Value, to: ir.Type) -> ir.Value:
-    return ir.Operation.create("tensor.bitcast", [to], [value]).result
+    dims = [size.ir for at, size in enumerate(shape_of(value)) if value.type.is_dynamic_dim(at)]
+    return flow.TensorBitCastOp(to, value, dims, dims).result

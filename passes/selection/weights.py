@@ -13,6 +13,9 @@ from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.fusion.groups import Group
 from ridgeline.targets.gpus import Target
 
+# Under `torch.compile`, weights are arguments.
+_KEPT = ("util.global.load", "hal.tensor.import")
+
 
 class ColdWeights:
     def __init__(self, sites: Iterable[Site], target: Target) -> None:
@@ -33,7 +36,7 @@ class ColdWeights:
 
 
 def _weights(group: Group) -> Iterator[tuple[tuple[ir.Value, View], int]]:
-    """The globals that a product reads throughout, and their bytes. Attention may skip keys."""
+    """The weights that a product reads throughout, and their bytes. Attention may skip keys."""
     dispatch = group.dispatch
     if not dispatch.has_product or any(isinstance(op, Softmax) for op in dispatch.ops):
         return
@@ -41,5 +44,5 @@ def _weights(group: Group) -> Iterator[tuple[tuple[ir.Value, View], int]]:
     for op in dispatch.ops:
         if isinstance(op, Load) and op.result in walked and op.view.buffer.id in group.operands:
             tensor = origin(group.operands[op.view.buffer.id])
-            if (source := definer(tensor)) is not None and source.name == "util.global.load":
+            if (source := definer(tensor)) is not None and source.name in _KEPT:
                 yield (tensor, op.view), product(op.view.shape).low * op.view.dtype.bits // 8

@@ -20,7 +20,7 @@ from ridgeline.driver.request import Phase, Request, read_request
 from ridgeline.driver.sources import Source
 from ridgeline.driver.units import TOOLS
 from ridgeline.errors import RidgelineError
-from ridgeline.files import read_bytes, write_atomically
+from ridgeline.files import atomic_output, read_bytes
 from ridgeline.formats.cache import Cache
 from ridgeline.formats.picks import Pick
 from ridgeline.formats.report import CostReport
@@ -36,21 +36,29 @@ _SHELF = "modules-1"
 
 @dataclass(frozen=True)
 class Compiled:
-    """A compiled program, which `ridgeline.load` accepts, and what its dispatches cost."""
+    """A compiled program, which `ridgeline.load` accepts, and what its dispatches cost.
+
+    `weights` are a PyTorch program's own tensors, which the module names but does not hold.
+    """
 
     vmfb: bytes = field(repr=False)
     report: CostReport = field(repr=False)
+    weights: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(path, self.vmfb)
+        """Any weights go beside it, with the suffix `.irpa`."""
+        with atomic_output(path) as draft:
+            draft.write_bytes(self.vmfb)
+            if self.weights:
+                from ridgeline.runtime.parameters import write_parameters
+
+                if Path(path).suffix == ".irpa":
+                    raise RidgelineError(f"{path} is where the weights would go; name a .vmfb")
+                write_parameters(Path(path).with_suffix(".irpa"), self.weights)
 
 
 def compile(source: Program, *, target: str | None = None, flags: Iterable[str] = ()) -> Compiled:
-    """Compiles MLIR text, bytecode or the file at a path, as `ridge-compile` does with `flags`.
-
-    `target` is `cpu`, a product such as `h100`, or an architecture such as `gfx942`. Without one,
-    `flags` choose the target, or else it is the host CPU.
-    """
+    """`ridgeline.compile`, for MLIR text, bytecode or the file at a path."""
     return Compiled(*_compile(source, _request(target, flags)))
 
 

@@ -16,6 +16,7 @@ from typing import BinaryIO
 from iree.compiler import api, ir
 
 from ridgeline.driver.iree_tools import IreeError
+from ridgeline.driver.onnx import import_onnx
 from ridgeline.errors import CompileError, RidgelineError
 from ridgeline.files import as_text, read_bytes, writing
 
@@ -39,12 +40,17 @@ class Source:
 
     @staticmethod
     def named(name: str) -> "Source":
-        """The file `name`, or standard input for `-`."""
+        """The file `name`, or standard input for `-`. An .onnx file is imported."""
         if name == "-":
             if sys.stdin is None:
                 raise RidgelineError("cannot read standard input: it is closed")
             return Source._spooled("<stdin>", _rest(sys.stdin.buffer))
         with _opened(name) as file:
+            if name.lower().endswith(".onnx"):
+                with _scratch_folder() as folder:
+                    import_onnx(name, imported := folder / "imported.mlir")
+                    with imported.open("rb") as text:
+                        return Source._spooled(name, _rest(text))
             # A pipe can be read only once.
             return Source(name) if os.path.isfile(name) else Source._spooled(name, _rest(file))
 

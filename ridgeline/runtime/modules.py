@@ -165,14 +165,16 @@ def load(
 
     `device` defaults to the first of the kind that the module was built for. `parameters` is a
     file (`PATH` or `SCOPE=PATH`), a list of them, a mapping from names to arrays, or a mapping
-    from scopes to files or to such mappings.
+    from scopes to files or to such mappings. The result of `compile` may bring its own.
 
     Without `blocking`, a call on PyTorch tensors is only queued on the current stream.
     Without `replay`, every call goes through IREE.
     """
     vmfb = Vmfb.read(module)
     chosen = device_for(vmfb, device)
-    indices = index_parameters(parameters, vmfb.manifest.parameters)
+    indices = index_parameters(
+        parameters or getattr(module, "weights", ()), vmfb.manifest.parameters
+    )
     return Module(vmfb, chosen, indices, blocking=blocking, replay=replay)
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ridgeline.errors import RidgelineError
+from ridgeline.files import atomic_output
 from ridgeline.formats.report import Parameter
 from ridgeline.ir.arrays import Array, to_numpy
 from ridgeline.ir.dtypes import dtype
@@ -64,6 +65,18 @@ def index_parameters(parameters: Parameters, declared: Iterable[Parameter]) -> d
                 file, offset = entry.file_storage
                 index.add_from_file_handle(parameter.key, file, entry.length, offset=offset)
     return indices
+
+
+def write_parameters(path: Path, arrays: Mapping[str, Any]) -> None:
+    """As an archive that stock IREE reads too."""
+    index = iree_runtime().ParameterIndex()
+    for name, value in arrays.items():
+        index.add_buffer(name, _host_bytes(name, value))
+    with atomic_output(path) as draft:
+        try:
+            index.create_archive_file(os.fspath(draft))
+        except IREE_ERRORS as error:
+            raise RidgelineError(f"cannot write {path}: {cause_of(error)}") from None
 
 
 def _check(parameter: Parameter, size_bytes: int, given: str) -> None:

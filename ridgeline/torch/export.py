@@ -1,6 +1,5 @@
 """A PyTorch module as an MLIR program and its weights."""
 
-import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -70,10 +69,8 @@ def import_program(program: ExportedProgram) -> tuple[bytes, dict[str, Tensor]]:
 
 def _expanded(program: ExportedProgram) -> ExportedProgram:
     """A functional copy."""
-    table = torch.export.default_decompositions().materialize()
-    kept = {op for op in table if decompositions.is_kept(op) and not decompositions._is_cia_op(op)}
-    for op in (*kept, *decompositions.kept_composites()):
-        table.pop(op, None)
+    usual = torch.export.default_decompositions().materialize()
+    table = {op: expand for op, expand in usual.items() if not decompositions.is_kept(op)}
     with torch.no_grad(), warnings.catch_warnings():
         # PyTorch warns itself of its own deprecations.
         warnings.simplefilter("ignore", FutureWarning)

@@ -3,7 +3,6 @@
 import operator
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 from ridgeline.errors import CompileError, EagerFallbackWarning, UnsupportedOp
 from ridgeline.runtime import Module
 from ridgeline.torch.decompositions import op_name
+from ridgeline.torch.devices import place_of
 from ridgeline.torch.pieces import Piece
 from ridgeline.torch.sizes import Sizes
 from ridgeline.torch.stages import Stage, hoist_updates, split
@@ -48,8 +48,7 @@ class _Planner:
     """Only the compiler can tell that some uses of an op fail, so it learns from each failure."""
 
     def __init__(self, graph: Graph, load: Loader) -> None:
-        devices = [x.device for node in graph.nodes for x in tensors_of(node)]
-        self._device = next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
+        self._device = place_of(graph)
         self._load = load
         self._modules: dict[bytes, Module | CompileError] = {}
         self._cuts: set[Node] = set()

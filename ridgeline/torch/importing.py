@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from iree.compiler import ir
 from iree.compiler.dialects import func, util
-from iree.compiler.extras.fx_importer import GraphNodeImporter, FxImporter
+from iree.compiler.extras.fx_importer import FxImporter, GraphNodeImporter
 from torch.fx import Graph, Node
 
 from ridgeline.driver.modules import context
@@ -53,7 +53,8 @@ class _Function(GraphNodeImporter):
         super().__init__(importer, importer._c, importer._cc, self._function.add_entry_block())
 
     def build(self) -> None:
-        self.fx_importer._import_all_child_modules(self._graph.owning_module, FUNCTION, False)
+        if owner := self._graph.owning_module:
+            self.fx_importer._import_all_child_modules(owner, FUNCTION, False)
         with ir.InsertionPoint(self._b):
             self._bind_arguments()
             self._bind_held()

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import SymInt, Tensor
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 
 from ridgeline.runtime import Module
 from ridgeline.runtime.tensors import ALIGNMENT_BYTES
@@ -83,20 +83,21 @@ class Piece:
             for target, source in stores.items()
         }
         graph.output(())
-        GraphModule(torch.nn.Module(), graph)
         return import_graph(graph, updates, held)
 
     def call(
         self, module: Module, graph: Graph, sizes: Sizes, outer: Callable[[Node], Any]
     ) -> dict[Node, Node]:
-        """Adds its call to `graph`, in which `outer` finds a node. Gives the nodes that it makes."""
+        """Adds its call to `graph`, in which `outer` finds a node. Gives the nodes made."""
 
         def row_major(node: Node, tensor: Node) -> Node:
             if node.meta["val"].device != self._device:
                 return graph.call_function(_scalar_on, (tensor, self._device))
             if (order := axis_order(node.meta["val"])) is None:
                 return graph.call_method("contiguous", (tensor,))
-            return tensor if order == sorted(order) else graph.call_method("permute", (tensor, order))
+            return (
+                tensor if order == sorted(order) else graph.call_method("permute", (tensor, order))
+            )
 
         made = {node: _allocate(graph, sizes, node.meta["val"]) for node in self.results}
         arguments = [row_major(node, outer(node)) for node in self.operands]

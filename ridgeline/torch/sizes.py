@@ -60,7 +60,9 @@ class Sizes:
             return self._apply(operator.sub, parts[0], whole)
         if isinstance(expr, sympy.Pow):
             parts = parts[:1] * int(expr.exp)
-        function = next((f for kind, f in _OPERATORS.items() if isinstance(expr, kind)), operator.mul)
+        function = next(
+            (f for kind, f in _OPERATORS.items() if isinstance(expr, kind)), operator.mul
+        )
         return reduce(lambda left, right: self._apply(function, left, right), parts)
 
     def _apply(self, function: Any, *arguments: Any) -> Node:

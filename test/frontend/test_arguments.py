@@ -58,6 +58,17 @@ def test_two_scatters_into_one_fill_do_not_see_each_other(assert_as_eager):
     assert_as_eager(scatters, torch.randint(5, (9,)), *torch.randn(2, 9, 4), dynamic=True)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_integers_are_updated_and_keep_their_sign(assert_as_eager, dynamic):
+    def count(position, small, copy):
+        position += 1
+        copy.copy_(small)
+        return small + 100
+
+    small = torch.tensor([[100, 155, 0], [0, 0, 0]], dtype=torch.uint8)
+    assert_as_eager(count, torch.tensor([3, -1]), *small, dynamic=dynamic)
+
+
 def write_caches(scattered, sliced, at, rows, others):
     scattered[at] = rows
     sliced[2:4] = others

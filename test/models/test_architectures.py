@@ -14,7 +14,6 @@ from ridgeline.bench.models.workloads import build
 
 QUICK = ("bert-dynamic", "mixtral-decode")
 CASES = [pytest.param(n, marks=() if n in QUICK else pytest.mark.sweep) for n in ARCHITECTURES]
-BF16_BUFFER = "iree-turbine cannot export a large bf16 buffer that is not in the state_dict"
 
 
 def workload_of(model):
@@ -46,9 +45,7 @@ def test_it_gives_eagers_outputs(name):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_it_compiles_for_a_gpu_in_bf16(name, request):
-    if name == "m2m_100":
-        request.applymarker(pytest.mark.xfail(raises=TypeError, reason=BF16_BUFFER))
+def test_it_compiles_for_a_gpu_in_bf16(name):
     workload = workload_of(replace(ARCHITECTURES[name], dtype="bfloat16"))
     program = export(workload.module, workload.inputs, workload.dynamic_shapes)
     report = ridgeline.compile(program, target="h100").report

@@ -50,7 +50,13 @@ def test_results_have_eagers_strides_and_share_memory_as_eagers_do(device):
         return *fresh, torch.tensor([1, 2], device=x.device), gaps + repeats, y, y[1:, ::2], x[0]
 
     x, image = torch.randn(4, 6), torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
-    inputs = x, image, x[:, ::2], torch.randn(3).expand(4, 3), torch.tensor([200], dtype=torch.uint8)
+    inputs = (
+        x,
+        image,
+        x[:, ::2],
+        torch.randn(3).expand(4, 3),
+        torch.tensor([200], dtype=torch.uint8),
+    )
     ours = compiled(function)
     for _ in range(2):
         *fresh, y, part, _ = assert_as_eager(function, *inputs, device=device, ours=ours)
