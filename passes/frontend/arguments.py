@@ -59,7 +59,7 @@ def _return_as_unsigned(function: ir.Operation) -> None:
 
 
 def _tensor(value: ir.Value) -> Tensor | None:
-    return (declared := TensorType.of(value)) and Tensor(value, declared)
+    return Tensor(value, declared) if (declared := TensorType.of(value)) else None
 
 
 def _with_sign(declared: TensorType) -> ir.Type:

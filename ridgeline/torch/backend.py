@@ -1,7 +1,7 @@
 """`torch.compile(model, backend="ridgeline")`. docs/torch-compile.md describes it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,13 +33,13 @@ def backend(
     *,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
-) -> Callable[..., Any]:
+) -> Any:
     """`mode` changes nothing: on a GPU every call is a graph's replay."""
     options = options or {}
     for name in options.keys() - _OPTIONS:
         raise RidgelineError(f"unknown option {name!r}; Ridgeline's are {', '.join(_OPTIONS)}")
 
-    def compiler(traced: GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
+    def compiler(traced: GraphModule, _inputs: Sequence[Any]) -> Any:
         with unset_fake_temporarily():
             return make_boxed_func(compile_graph(traced, partial(_load, options)).forward)
 

@@ -16,7 +16,8 @@ from torch._decomp import _core_aten_decompositions_post_autograd, get_decomposi
 from torch._export.utils import _is_cia_op, _is_preservable_cia_op
 from torch._ops import OpOverload
 
-from ridgeline.passes.rewrite_ops import RULES
+from ridgeline.passes import rewrite_ops  # noqa: F401  It fills the table.
+from ridgeline.passes.frontend.table import RULES
 from ridgeline.torch.layouts import is_empty
 
 aten = torch.ops.aten
@@ -26,6 +27,8 @@ _ALSO_KEPT = {
     *("aten.silu", "aten.hardswish", "aten.hardsigmoid", "aten.tril", "aten.triu"),
     *("aten._unsafe_view", "aten.transpose.int", "aten.split.Tensor", "aten.lift_fresh_copy"),
     *("aten.zeros", "aten.ones", "aten.arange", "aten.arange.start", "aten.to.dtype"),
+    *("aten.empty_like", "aten.zeros_like", "aten.ones_like", "aten.full_like"),
+    *("aten.new_empty", "aten.new_zeros", "aten.new_ones", "aten.new_full"),
     *("aten.max", "aten.min", "aten.reciprocal", "aten.sym_size.int"),
     "prims.convert_element_type",
 }

@@ -58,8 +58,9 @@ def import_program(program: ExportedProgram) -> tuple[bytes, dict[str, Tensor]]:
         elif result is not None:
             results.append(result)
     rewrite_as_strided(graph)
+    # A module on the CPU would update the model's own buffers.
     weights = {
-        name: program.state_dict[name].detach()
+        name: program.state_dict[name].detach().to(copy=node in updates)
         for name, node in placeholders.items()
         if name in program.state_dict and node in held and (node.users or node in updates)
     }
