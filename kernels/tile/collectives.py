@@ -21,6 +21,7 @@ from ridgeline.kernels.builder import (
     select,
     when,
 )
+from ridgeline.kernels.hardware.nvidia.synchronization import cluster_barrier, gather_in_cluster
 from ridgeline.kernels.hardware.nvidia.votes import lanes_that_agree
 
 T = TypeVar("T")
@@ -103,6 +104,20 @@ def scan_tile(
             prefixes.append(prefix)
         prefix = merge(prefix, total)
     return prefixes, merge(start, own)
+
+
+def scan_cluster(
+    kernel: Kernel, merge: Merge, cluster: int, before: State, own: State
+) -> tuple[State, State]:
+    """What comes before this workgroup's `own` state, and what comes after its cluster."""
+    if cluster == 1:
+        return before, merge(before, own)
+    cluster_barrier()  # All have started, and have read what an earlier step gathered.
+    arrays, prefix, after = gather_in_cluster(kernel, own, cluster), before, before
+    for rank in range(cluster):
+        prefix = either(kernel.workgroup() % cluster == rank, after, prefix)
+        after = merge(after, [array.load(rank) for array in arrays])
+    return prefix, after
 
 
 def _exchange(kernel: Kernel, state: State, groups: int, group: int, columns: int) -> list[State]:

@@ -60,6 +60,10 @@ class Target:
         return max(self.l2_bytes, self.l3_bytes)
 
     @property
+    def has_clusters(self) -> bool:
+        return self.arch == "sm_90a"
+
+    @property
     def can_start_early(self) -> bool:
         """Whether it has programmatic dependent launch."""
         return self.backend == "cuda" and int(self.arch[3:].rstrip("a")) >= 90

@@ -10,13 +10,8 @@ from ridgeline.kernels.families.family import Family, Launch, OpForm, Request, V
 from ridgeline.kernels.families.parts import Part
 from ridgeline.kernels.families.reorder.generator import balanced_launch
 from ridgeline.kernels.families.reorder.problem import CumsumProblem, ReorderProblem, read_problem
-from ridgeline.kernels.families.reorder.schedule import (
-    VECTOR_BYTES,
-    CumsumSchedule,
-    ReorderSchedule,
-    Tiling,
-)
-from ridgeline.kernels.families.scan.family import SCAN, contiguous_variants, shared_occupancy
+from ridgeline.kernels.families.reorder.schedule import CumsumSchedule, ReorderSchedule, Tiling
+from ridgeline.kernels.families.scan.family import SCAN, contiguous_variants
 from ridgeline.kernels.families.scan.problem import ScanProblem
 from ridgeline.kernels.families.scan.schedule import ScanSchedule
 from ridgeline.targets.gpus import Target
@@ -111,11 +106,7 @@ def _as_scan(
     problem: CumsumProblem, schedule: CumsumSchedule, target: Target
 ) -> tuple[ScanProblem, list[Variant[ScanSchedule]]]:
     scan = ScanProblem.of_offsets(problem.source, problem.result)
-    width = VECTOR_BYTES // problem.source.dtype.bytes
-    occupancy = shared_occupancy(scan, width, schedule.unroll)
-    shared = ScanSchedule(schedule.threads, width, schedule.unroll, occupancy=occupancy)
-    whole = ScanSchedule(schedule.threads, width, min(schedule.unroll, 4))
-    return scan, contiguous_variants(scan, whole, shared, target)
+    return scan, contiguous_variants(scan, schedule.threads, schedule.unroll, target)
 
 
 def _usual_schedule(problem: ReorderProblem, target: Target) -> ReorderSchedule:

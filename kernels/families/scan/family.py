@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ridgeline.ir.dispatch import SCAN as SCAN_OP
 from ridgeline.ir.dispatch import Dispatch
-from ridgeline.ir.sizes import covering, less
+from ridgeline.ir.sizes import Size, covering, less, maximum, size
 from ridgeline.kernels.expression.steps import count_instructions
 from ridgeline.kernels.families.elementwise.family import start_us
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant
@@ -14,16 +15,20 @@ from ridgeline.kernels.families.rowwise import gain_from_fusing
 from ridgeline.kernels.families.scan.contiguous import Contiguous
 from ridgeline.kernels.families.scan.problem import SCAN_FORM, ScanProblem, match_scan
 from ridgeline.kernels.families.scan.schedule import ScanSchedule
+from ridgeline.kernels.families.scan.staging import staged_type
 from ridgeline.kernels.families.scan.strided import Strided
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 from ridgeline.targets.roofline import estimate_time
 
 _THREADS = 256
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
-# One workgroup scans this many in less time than a second launch takes.
-_LONGEST_WHOLE_VECTORS = 3072
-_ROWS_PER_UNIT = 8
+# One workgroup scans this many in less time than a look-back takes.
+_LONGEST_WHOLE_TILES = 2
+_USUAL_UNROLL, _CLUSTER = 4, 8
 _LIGHT_INSTRUCTIONS = 16
+_ROWS_PER_UNIT = 32
+# So many share a compute unit, so that some move memory while others wait.
+_TILES_PER_UNIT = 6
 
 # Fitted on an H100.
 _BANDWIDTH_SHARE, _LOOK_BACK_SHARE = 0.9, 0.75
@@ -86,41 +91,53 @@ SCAN = Scan()
 
 
 def contiguous_variants(
-    problem: ScanProblem, whole: ScanSchedule, shared: ScanSchedule, target: Target
+    problem: ScanProblem, threads: int, most_unroll: int, target: Target
 ) -> list[Variant[ScanSchedule]]:
-    """Rows that are long and few are `shared` among workgroups, and others are taken `whole`."""
-    rowwise = problem.rowwise
-    is_long = less(_LONGEST_WHOLE_VECTORS * whole.vector_width, rowwise.kept)
-    is_shared = is_long * less(rowwise.row_count, _ROWS_PER_UNIT * target.compute_units)
-    variants = Variant(whole, 1 - is_shared), Variant(replace(shared, looks_back=True), is_shared)
+    """Rows that are long and few are shared among workgroups, and others are taken whole."""
+    rowwise, width, units = problem.rowwise, _widest(problem), target.compute_units
+    room = target.shared_bytes_per_unit // _TILES_PER_UNIT
+    fitting = covering(room // (threads * width * staged_type(problem).bytes) + 1) // 2
+    long = ScanSchedule(threads, width, max(min(most_unroll, fitting), 1), looks_back=True)
+    # Registers are capped only where little else needs them, and ragged rows would take too many.
+    is_light = len(rowwise.read_buffers) == 1 and _instructions(problem) <= _LIGHT_INSTRUCTIONS
+    long = replace(long, occupancy=_TILES_PER_UNIT * (is_light and problem.is_ragged(width)))
+
+    def holding(elements: Size, **settings: Any) -> ScanSchedule:
+        unroll = covering(elements.ceil_div(threads * width))
+        return ScanSchedule(threads, width, min(unroll, _USUAL_UNROLL, long.unroll), **settings)
+
+    # A small problem is spread over more workgroups, since it waits for latency alone.
+    share = rowwise.after.points // (units * _TILES_PER_UNIT)
+    whole = holding(maximum(rowwise.kept, share))
+    clustered = holding(rowwise.kept.ceil_div(_CLUSTER), cluster=_CLUSTER)
+    short = holding(size(2 * threads * width), looks_back=True)
+    fits_cluster = less(rowwise.kept, _CLUSTER * clustered.tile + 1) * target.has_clusters
+    has_few_rows = less(rowwise.row_count, _ROWS_PER_UNIT * units)
+    is_long = less(_LONGEST_WHOLE_TILES * whole.tile, rowwise.kept)
+    choices = {
+        clustered: less(whole.tile, rowwise.kept)
+        * fits_cluster
+        * less(rowwise.row_count, units // 2),
+        whole: 1 - is_long * has_few_rows,
+        short: less(share, short.tile),
+        long: size(1),
+    }
+    variants, unserved = [], size(1)
+    for schedule, wanted in choices.items():
+        variants.append(Variant(schedule, unserved * wanted))
+        unserved *= 1 - wanted
     return [variant for variant in variants if variant.when != 0]
 
 
-def shared_occupancy(problem: ScanProblem, vector_width: int, unroll: int) -> int:
-    """The terms wait in registers, so the more of them fit, the better a look-back is hidden."""
-    is_wide = problem.dtype.bytes > 4
-    registers = unroll * vector_width * (2 if is_wide else 1)
-    return 3 if registers > 16 and (is_wide or problem.is_ragged(vector_width)) else 4
+def _widest(problem: ScanProblem) -> int:
+    written = problem.rowwise.results.written_buffers
+    return WIDEST_ACCESS_BYTES // max(buffer.dtype.bytes for buffer in written)
 
 
 def _variants(problem: ScanProblem, target: Target) -> list[Variant[ScanSchedule]]:
-    rowwise = problem.rowwise
-    width = WIDEST_ACCESS_BYTES // max(b.dtype.bytes for b in rowwise.results.written_buffers)
     if problem.is_strided or not problem.combiner.is_associative:
-        return [Variant(_strided(problem, width))]
-
-    # A small problem is spread over more workgroups, since it waits for latency alone.
-    per_thread = rowwise.after.points.high // (width * target.compute_units * _THREADS * 4)
-    unroll = min(max(covering(per_thread), covering(rowwise.kept.ceil_div(width * _THREADS))), 4)
-    whole, shared = ScanSchedule(_THREADS, width, unroll), ScanSchedule(_THREADS, width, 4)
-    # Registers are capped only where little else needs them.
-    streams = len(rowwise.source.reads) + len(rowwise.results.reads)
-    if per_thread >= 8 and streams <= 1 and _instructions(problem) <= _LIGHT_INSTRUCTIONS:
-        if problem.is_ragged(width):
-            whole = ScanSchedule(_THREADS // 2, width, min(max(16 // width, 1), 4), occupancy=8)
-        unroll = min(32 // width, 8)
-        shared = replace(shared, unroll=unroll, occupancy=shared_occupancy(problem, width, unroll))
-    return contiguous_variants(problem, whole, shared, target)
+        return [Variant(_strided(problem, _widest(problem)))]
+    return contiguous_variants(problem, _THREADS, 8, target)
 
 
 def _strided(problem: ScanProblem, widest: int) -> ScanSchedule:
@@ -147,7 +164,7 @@ def _neighbours(problem: ScanProblem, usual: ScanSchedule) -> list[ScanSchedule]
     return [
         replace(usual, threads=threads, unroll=unroll, occupancy=resident // threads)
         for threads in (128, 256)
-        for unroll, resident in ((2, 0), (4, 1024), (8, 768), (16, 512))
+        for unroll, resident in ((2, 0), (4, 0), (8, 1536))
     ]
 
 

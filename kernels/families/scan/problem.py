@@ -48,6 +48,10 @@ class ScanProblem:
     def dtype(self) -> DType:
         return self.rowwise.source.steps[self.rowwise.operands[0]].dtype
 
+    @property
+    def is_exclusive(self) -> bool:
+        return len(self.rowwise.operands) > 1
+
     def is_ragged(self, vector_width: int) -> bool:
         """Whether a vector may reach across the end of a row."""
         rowwise = self.rowwise

@@ -30,7 +30,7 @@ class Serial:
     kernel: Kernel
     problem: ScanProblem
 
-    def operands(self, source: Evaluator, width: int) -> list[Value]:
+    def operands(self, source: Evaluator, width: int | None) -> list[Value]:
         steps = self.problem.rowwise.operands
         return [widen(source.value(step)).broadcast(width) for step in steps]
 
@@ -43,19 +43,19 @@ class Serial:
         return [select(later[1], later[0], combined), earlier[1] | later[1]]
 
     def total(self, terms: Sequence[Term]) -> State:
-        return reduce(self.merge, map(self._state, terms))
+        return reduce(self.merge, map(self.state, terms))
 
     def scan(self, before: State, terms: Sequence[Term]) -> tuple[list[Value], State]:
         """The result at each term, and the state after the last."""
         results = []
         for term in terms:
-            after = self.merge(before, self._state(term))
+            after = self.merge(before, self.state(term))
             start = term.start
             results.append(after[0] if start is None else select(term.is_first, start, before[0]))
             before = after
         return results, before
 
-    def _state(self, term: Term) -> list[Value]:
+    def state(self, term: Term) -> list[Value]:
         if term.start is None:
             return [term.value, term.is_first]
         first = self._combine(term.start, term.value)

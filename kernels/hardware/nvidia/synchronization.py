@@ -138,6 +138,12 @@ def sync_cluster() -> None:
     nvvm.ClusterWaitOp()
 
 
+def cluster_barrier() -> None:
+    """Keeps workgroups in step, and their earlier accesses to any memory are then complete."""
+    nvvm.ClusterArriveOp()
+    nvvm.ClusterWaitOp()
+
+
 def fence_for_async_reads() -> None:
     """Lets TMA and wgmma see what ordinary instructions wrote to shared memory."""
     nvvm.FenceProxyOp(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)
@@ -167,6 +173,5 @@ def gather_in_cluster(kernel: Kernel, values: Sequence[Value], cluster: int) -> 
                 receiver.ir,
             )
             llvm.StoreOp(value.to(storage_type(value.dtype)).ir, remote.res)
-    nvvm.ClusterArriveOp()
-    nvvm.ClusterWaitOp()
+    cluster_barrier()
     return arrays

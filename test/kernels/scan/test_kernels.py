@@ -13,11 +13,13 @@ from support.ordering import PinnedProblems, reasons, roles
 def test_short_rows_long_rows_and_columns():
     problems = {
         "short": Scan(m=150, n=33, precision="bf16"),
-        "long": Scan(m=2, n=20001, precision="i64"),
+        "medium": Scan(m=2, n=9001, precision="i64"),
+        "long": Scan(m=1, n=17001, precision="i64"),
         "columns": Scan(m=3000, n=12, over="m"),
     }
     program = InterpretedProblems(problems, "h100")
     assert len(program.assert_right("short")) == 1
+    assert [launch.grid[0] for launch in program.assert_right("medium")] == [2 * 8]
     assert roles(program.assert_right("long")) == ["clear", "tiles"]
     assert roles(program.assert_right("columns"))[:2] == ["totals", "carries"]
 
@@ -32,6 +34,18 @@ def test_every_size_of_a_dynamic_program(target, precision):
     for rows, length in [(0, 9), (3, 0), (9, 1), (900, 3), (70, 17), (3, 4097), (2, 13001)]:
         program.assert_right("n", m=rows, n=length)
         program.assert_right("m", m=length, n=rows)
+    assert roles(program.assert_right("n", m=2, n=66001)) == ["clear", "tiles"]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("settings", [{"cluster": 2}, {"looks_back": True}, {}])
+def test_long_stretches_in_several_steps(settings):
+    """A stretch has two words of flags, and rows start in both."""
+    schedule = ScanSchedule(64, vector_width=8, unroll=8, **settings)
+    cases = {"f": (Scan(precision="bf16", dynamic="all"), schedule)}
+    program = PinnedProblems(cases, "h100")
+    for rows, length in [(1, 3), (300, 37), (2, 20001)]:
+        program.assert_right("f", m=rows, n=length)
 
 
 @pytest.mark.sweep
