@@ -124,9 +124,8 @@ def _launch(
 
 def _is_bound_by_indexing(problem: ElementwiseProblem, schedule: ElementwiseSchedule) -> bool:
     """Whether 32-bit indices gain enough to be worth compiling a second kernel for."""
-    if schedule.is_tiled:
-        return schedule.tile_rows > _THIN_TILE_ROWS
-    return len(problem.shape) > 1 and schedule.vector_width > 8 and problem.transposed_axis is None
+    moves_bytes = len(problem.shape) > 1 and schedule.vector_width > 8
+    return moves_bytes or schedule.tile_rows > _THIN_TILE_ROWS
 
 
 def _choose_variants(

@@ -101,6 +101,8 @@ class _ReductionKernel:
     def _prefetch(self, traversal: Traversal) -> None:
         problem = self.geometry.problem
         traversal.prefetch([*problem.terms, *(write.step for write in problem.point_writes)])
+        if problem.sweeps > 1 and problem.length.static is None:
+            traversal.prefetch_later_rows()
         if self.geometry.reads_early:
             for slots in traversal.tiles(()):
                 for slot in slots:

@@ -281,7 +281,7 @@ def check_schedule(problem: ReductionProblem, schedule: ReductionSchedule, targe
             max(target.wave_size, schedule.threads_per_row) <= schedule.threads <= MOST_THREADS
         ),
         "a cluster needs Hopper, and all threads of a workgroup along one row": (
-            schedule.cluster == 1 or (target.arch == "sm_90a" and is_one_group)
+            schedule.cluster == 1 or (target.has_clusters and is_one_group)
         ),
         "a split row is neither in registers nor in a cluster": (
             not schedule.split or not (schedule.in_registers or schedule.cluster > 1)

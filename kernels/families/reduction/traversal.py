@@ -26,6 +26,7 @@ from ridgeline.kernels.families.reduction.all_reduce import ThreadGroup
 from ridgeline.kernels.families.reduction.problem import ReductionProblem, needed_steps
 from ridgeline.kernels.families.reduction.schedule import Geometry
 from ridgeline.kernels.families.reduction.slots import SharedRows, Slot
+from ridgeline.kernels.tile.prefetch import prefetch_ahead
 
 # Overlapping runs this near the end of a job may have less than a vector of memory after them.
 _LAST_RUNS = 2
@@ -55,12 +56,11 @@ class Traversal:
         # A group past the last job repeats that job and stores nothing, so that all reach barriers.
         grid = row_grid(geometry)
         workgroup = flat_workgroup(kernel, grid, index) // schedule.cluster
-        job = workgroup * self.group.count + self.group.number
+        self._first_job = workgroup * self.group.count
+        job = self._first_job + self.group.number
         self.shared_rows = None
         if schedule.staged:
-            self.shared_rows = SharedRows(
-                kernel, geometry, workgroup * self.group.count, self.group.count
-            )
+            self.shared_rows = SharedRows(kernel, geometry, self._first_job, self.group.count)
         jobs = kernel.size(geometry.jobs, index)
         self._has_job = None
         if len(grid) > 1 or not (geometry.jobs * geometry.threads_per_row).is_multiple_of(
@@ -137,6 +137,15 @@ class Traversal:
         end = self._kernel.size(self._geometry.runs, self._along)
         for run in loop(start.to(self._along) + first, end, stride, carry=carry, rolled=True):
             yield self._run(run)
+
+    def prefetch_later_rows(self) -> None:
+        """Run-time sizes take registers, which leaves too few workgroups to hide all-reduces."""
+        kernel, problem = self._kernel, self._geometry.problem
+        length = kernel.size(problem.length)
+        share = (length * self.group.count).ceil_div(self.parts)
+        for first, *_ in problem.dense:
+            if isinstance(first, Read):
+                prefetch_ahead(kernel, first, self._first_job * length + self.part * share, share)
 
     def whole_row(self) -> Slot:
         """Evaluates what is the same along the row."""
