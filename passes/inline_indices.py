@@ -22,7 +22,7 @@ def run(module: ir.Operation, options: Options) -> None:
         if (nest := _lone_nest(op.operands[1])) is None or not len(op.results):
             continue
         with ir.InsertionPoint(op), op.location:
-            region = flow.DispatchRegionOp([op.result.type], dynamic_extents(op.operands[2]), [])
+            region = flow.DispatchRegionOp([op.result.type], dynamic_extents(op.operands[-1]), [])
             with ir.InsertionPoint(region.body.blocks.append()):
                 own, scatter = nest.clone(), op.clone()
                 scatter.operands[1] = own.result

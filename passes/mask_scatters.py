@@ -1,6 +1,6 @@
 """Has a scatter drop the updates that are out of range, as our kernels do, after the import.
 
-It is for programs without those kernels. IREE's own code would write outside the tensor.
+It is for programs that leave a scatter to IREE, whose code would write outside the tensor.
 """
 
 from functools import reduce
@@ -24,10 +24,12 @@ from ridgeline.passes.options import Options
 
 NAME = "ridge-mask-scatters"
 
+_UNMASKED_OPERANDS = 3
+
 
 def run(module: ir.Operation, options: Options) -> None:
     for op in [op for op in descendants(module) if op.name == SCATTER_FORM.name]:
-        if len(op.operands) not in SCATTER_FORM.tensors or not len(op.results):
+        if len(op.operands) != _UNMASKED_OPERANDS or not len(op.results):
             continue
         *sources, target = op.operands
         attributes = {name: op.attributes[name] for name in op.attributes}

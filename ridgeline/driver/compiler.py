@@ -65,6 +65,10 @@ _DEMOTE_F64 = "iree-input-demote-f64-to-f32"
 _TRANSPOSE_V = "iree-global-opt-enable-attention-v-transpose"
 
 
+class _ScatterUnmasked(Exception):
+    """IREE's code would not check its indices, and it is too late to add a mask."""
+
+
 def compile_source(source: Source, request: Request, output: Path) -> CostReport | None:
     """Writes `output`. There is a report if the request's phases include our passes."""
     request = replace(request, flags=with_target(request.flags))
@@ -83,7 +87,11 @@ def compile_source(source: Source, request: Request, output: Path) -> CostReport
         with ThreadPoolExecutor() as background:
             background.submit(import_module, "ridgeline.passes.pipeline")
             flow = compilation.lower_to_flow(program)
-        return compilation.finish(flow)
+        try:
+            return compilation.finish(flow)
+        except _ScatterUnmasked:
+            compilation = replace(compilation, request=replace(request, leaves_a_scatter=True))
+            return compilation.finish(compilation.lower_to_flow(program))
 
 
 @contextmanager
@@ -191,6 +199,8 @@ class _Compilation:
             try:
                 with starting as second_half:
                     report = self._run_passes(flow, processed, options, units)
+                    if imported.should_have_masked(report, self.request):
+                        raise _ScatterUnmasked
                     if second_half:
                         self._direct(second_half, report, units or [])
                     else:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ridgeline.driver.devices import names_a_gpu
 from ridgeline.driver.modules import rewriting
-from ridgeline.driver.request import Request
+from ridgeline.driver.request import Phase, Request
+from ridgeline.formats.report import IREE_KERNEL, CostReport
 
 # One search for each, since a pattern that starts with a word is found fastest.
 _SORTS = [b"sort", b"topk", b"TopK"]
@@ -24,20 +25,30 @@ def passes_for(program: Path, request: Request) -> list[str]:
         "crop_windows": [*_CONVOLUTIONS, *_POOLS],
         "isolate_updates": _SCATTERS,
     }
-    if not (names_a_gpu(request.flags) and request.options.kernels):
+    if _expects_our_scatters(request):
+        signs["inline_indices"] = [b"scatter"]
+    else:
         signs["mask_scatters"] = _SCATTERS
     if not names_a_gpu(request.flags):
         signs["spell_out_attention"] = [b"attention", b"Attention"]
     elif request.options.kernels:
         signs["assign_layouts"] = _CONVOLUTIONS
         signs["isolate_padding"] = [*_CONVOLUTIONS, *_POOLS]
-        signs["inline_indices"] = [b"scatter"]
         signs["inline_positions"] = _SORTS
     if "inline_positions" not in signs:
         signs["keep_sorted_keys"] = _SORTS
     with program.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         mentions = cache(lambda word: re.search(word, data) is not None)
         return [name for name, words in signs.items() if any(map(mentions, words))]
+
+
+def should_have_masked(report: CostReport, request: Request) -> bool:
+    is_left = any((d.kind, d.kernel) == ("scatter", IREE_KERNEL) for d in report.dispatches)
+    return is_left and request.start <= Phase.INPUT and _expects_our_scatters(request)
+
+
+def _expects_our_scatters(request: Request) -> bool:
+    return names_a_gpu(request.flags) and request.options.kernels and not request.leaves_a_scatter
 
 
 def run_passes(names: list[str], imported: Path, destination: Path, request: Request) -> None:

@@ -47,7 +47,7 @@ from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
 
 SCATTER_FORM = OpForm(
     "iree_linalg_ext.scatter",
-    tensors=(3,),
+    tensors=(3, 4),
     # PyTorch's programs claim `unique_indices` whatever theirs are, so it is never believed.
     attributes=("dimension_map", "unique_indices"),
     has_body=True,
@@ -165,6 +165,8 @@ def match_scatter(dispatch: Dispatch) -> ScatterProblem | None:
     op, store = scatters[0], dispatch.stores[0]
     if len(scatters) > 1 or [each.value for each in dispatch.stores] != list(op.results):
         raise Declined("it stores more than the result of one scatter")
+    if any(mask.dtype != I1 for mask in op.operands[2:-1]):
+        raise Declined("its scatter's mask is not of i1")
     assert op.body
     mapped = dict(op.attributes)["dimension_map"]
     assert isinstance(mapped, tuple)
@@ -201,7 +203,7 @@ def match_scatter(dispatch: Dispatch) -> ScatterProblem | None:
         collapsed_shape(shape, window),
         expression.with_layouts(lambda layout: layout.regroup([*updates, *window])),
         tuple(indices),
-        _start(dispatch, Store(op.operands[2], target)),
+        _start(dispatch, Store(op.operands[-1], target)),
         _combiner(dispatch, op.body),
     )
 
@@ -217,7 +219,7 @@ def _fused(
     dispatch: Dispatch, op: Opaque, batch_rank: int, depth: int
 ) -> tuple[Expression, list[int]]:
     """Over the axes of the updates: the step of an element, then those of its coordinates."""
-    updates, indices, _ = op.operands
+    updates, indices, *masks, _ = op.operands
     point = axes(*range(len(updates.shape)))
     fuser = Fuser(dispatch, len(point))
     steps = [fuser.element(updates, point)]
@@ -225,6 +227,12 @@ def _fused(
         # With one coordinate, the axis that counts them may be left out.
         at = (*point[:batch_rank], size(column))[: len(indices.shape)]
         steps.append(fuser.element(indices, at))
+    for mask in masks:
+        # An update that is masked off goes out of range.
+        dtype, kept = indices.dtype, fuser.element(mask, point[:batch_rank])
+        steps[1] = fuser.add(
+            Apply(dtype, "arith.select", (kept, steps[1], fuser.add(Literal(dtype, -1))))
+        )
     expression, simplifier = fuser.finish(), Simplifier(Domain(updates.shape))
     return simplifier.extract(*(simplifier.copy(expression, step) for step in steps))
 
