@@ -1,6 +1,7 @@
 """Builds a `Expression` by following a dispatch's tensors back to memory."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -201,12 +202,21 @@ class Fuser:
             case bodies.LoopIndex(loop=loop):
                 return self.add(Position(INDEX, Layout.of(loops[loop], self._rank)))
             case bodies.Extract(tensor_id=tensor_id, operands=operands):
-                if (view := view_of(self._dispatch, tensor_id)) is None:
-                    raise Declined("it gathers from a tensor that it also computes")
+                view = view_of(self._dispatch, tensor_id) or self._rearranged(tensor_id)
                 return self.add(Gather(step.dtype, view, tuple(placed[o] for o in operands)))
             case bodies.Apply(operands=operands):
                 return self.add(replace(step, operands=tuple(placed[o] for o in operands)))
         return self.add(step)
+
+    def _rearranged(self, tensor_id: int) -> View:
+        """Where a tensor lies that only moves whole rows of another, as a swap of axes does."""
+        tensor = self._dispatch.tensor(tensor_id)
+        fuser = Fuser(self._dispatch, len(tensor.shape))
+        with suppress(Declined):
+            read = fuser.step(fuser.element(tensor, axes(*range(len(tensor.shape)))))
+            if isinstance(read, Read) and read.layout.strides[-1:] == (1,):
+                return View(read.buffer, read.layout.offset, tensor.shape, read.layout.strides)
+        raise Declined("it gathers from a tensor that it also computes")
 
 
 def view_of(dispatch: Dispatch, tensor_id: int) -> View | None:

@@ -14,7 +14,7 @@ from ridgeline.ir.bodies import Apply, Literal, ScalarArgument, SizeValue, neede
 from ridgeline.ir.dispatch import Buffer, Shape, View, loop_symbol
 from ridgeline.ir.dtypes import BF16, F16, F32, F64, FP8, I1, I8, I16, I32, I64, INDEX, DType
 from ridgeline.ir.indexing import linear, linear_parts
-from ridgeline.ir.sizes import Size, size
+from ridgeline.ir.sizes import Size, SizeLike, size
 
 TYPES = frozenset({I1, I8, I16, I32, I64, INDEX, F16, BF16, F32, F64, *FP8})
 
@@ -85,7 +85,7 @@ class Layout:
             length *= box[axes[0]]
         return found
 
-    def split(self, axis: int, inner: int) -> "Layout":
+    def split(self, axis: int, inner: SizeLike) -> "Layout":
         """The same function where `axis` has become two, of which the second has `inner` points."""
         strides = (*self.strides[:axis], self.strides[axis] * inner, *self.strides[axis:])
         return Layout(self.offset, strides)

@@ -1,4 +1,5 @@
-"""Finds the gathers that take whole runs, as upsampling takes a pixel's channels.
+"""Finds the gathers that take whole runs, as upsampling takes a pixel's channels, or that are plain
+reads, as the swap of halves in a rotary embedding is.
 
 IREE hides those: it flattens the loops and divides them out again, and wraps negative indices.
 """
@@ -8,20 +9,25 @@ from ridgeline.ir.dispatch import Shape
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import Size, size
 from ridgeline.kernels.expression.simplification import simplified
-from ridgeline.kernels.expression.steps import Expression, Gather, Layout, Position
+from ridgeline.kernels.expression.steps import Expression, Gather, Position
 
 _DIVISIONS = ("arith.divsi", "arith.remsi")
 
 
 def with_runs_exposed(shape: Shape, expression: Expression) -> tuple[Shape, Expression]:
-    """The same work, unchanged unless that turns a gather of elements into one of runs."""
-    if not any(isinstance(step, Gather) for step in expression.steps) or _takes_runs(expression):
+    """The same work, unchanged unless that turns a gather of elements into one of runs or a read."""
+    if not _gathers(expression) or _takes_runs(expression):
         return shape, expression
     extents, simpler = shape, simplified(expression, Domain(shape))
     while split := _division(extents, simpler):
         extents, simpler = _split(extents, simpler, *split)
         simpler = simplified(simpler, Domain(extents))
-    return (extents, simpler) if _takes_runs(simpler) else (shape, expression)
+    gains = _takes_runs(simpler) or len(_gathers(simpler)) < len(_gathers(expression))
+    return (extents, simpler) if gains else (shape, expression)
+
+
+def _gathers(expression: Expression) -> list[Gather]:
+    return [step for step in expression.steps if isinstance(step, Gather)]
 
 
 def _takes_runs(expression: Expression) -> bool:
@@ -31,8 +37,8 @@ def _takes_runs(expression: Expression) -> bool:
     return any(
         isinstance(index := steps[step.operands[-1]], Position)
         and index.layout.strides == along_rows
-        for step in steps
-        if isinstance(step, Gather) and step.operands and step.view.strides[-1] == 1
+        for step in _gathers(expression)
+        if step.operands and step.view.strides[-1] == 1
     )
 
 
@@ -55,10 +61,8 @@ def _division(shape: Shape, expression: Expression) -> tuple[int, Size] | None:
 def _split(
     shape: Shape, expression: Expression, axis: int, factor: Size
 ) -> tuple[Shape, Expression]:
-    def split(layout: Layout) -> Layout:
-        strides = layout.strides
-        return Layout(layout.offset, (*strides[:axis], strides[axis] * factor, *strides[axis:]))
-
     outer = shape[axis].exact_quotient(factor)
     assert outer is not None
-    return (*shape[:axis], outer, factor, *shape[axis + 1 :]), expression.with_layouts(split)
+    return (*shape[:axis], outer, factor, *shape[axis + 1 :]), expression.with_layouts(
+        lambda layout: layout.split(axis, factor)
+    )
