@@ -131,9 +131,12 @@ REDUCTION = ReductionFamily()
 
 
 def _transposes(dispatch: Dispatch) -> bool:
-    accesses = (access for nest in dispatch.nests for access in (*nest.inputs, *nest.inits))
-    orders = ([loop for loop in access.loops if loop is not None] for access in accesses)
-    return any(order != sorted(order) for order in orders)
+    """Moving whole rows, as from tokens by heads to heads by tokens, does not count."""
+    return any(
+        len(nest.extents) - 1 in access.loops[:-1]
+        for nest in dispatch.nests
+        for access in (*nest.inputs, *nest.inits)
+    )
 
 
 def _choose_variants(
