@@ -250,7 +250,6 @@ class Tile:
         return first.value, clamp(limit.value - first.value, 1, self._most_entries).to(I32)
 
     def _count(self, votes: Value) -> tuple[Value, Value]:
-        """Atomics would be simpler, but MLIR's come with a fence across the whole system."""
         total = workgroup_total(self._kernel, self._tiling.schedule.threads, votes)
         return total & 0xFFFF, total >> 16
 

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from iree.compiler.dialects import arith, memref
-
 from ridgeline.ir.dispatch import Buffer
-from ridgeline.ir.dtypes import I1, INDEX
+from ridgeline.ir.dtypes import I1
 from ridgeline.ir.sizes import Size, product, size
 from ridgeline.kernels.builder import (
     Kernel,
@@ -19,6 +17,7 @@ from ridgeline.kernels.builder import (
     minimum,
     when,
 )
+from ridgeline.kernels.builder.atomics import atomic
 from ridgeline.kernels.builder.kernel import unravel
 from ridgeline.kernels.expression.evaluation import Run, locate
 from ridgeline.kernels.families.family import Launch, scratch_buffer
@@ -124,8 +123,7 @@ class Scatter:
             kernel.memory(self._claims).store(place.number, update.to(self._claims.dtype))
 
     def _settle(self, kernel: Kernel, update: Value, _: Value) -> None:
-        """MLIR's atomics come with a fence, so only an update that has lost its claim uses one."""
+        """Atomics on a hot place take turns, so only an update that has lost its claim uses one."""
         place, claims = place_of(kernel, self.problem, update), kernel.memory(self._claims)
         with when(place.exists), when(claims.load(place.number) < update):
-            kind, own = arith.AtomicRMWKind.maxs, update.to(claims.dtype)
-            memref.AtomicRMWOp(kind, own.ir, claims.memref, [place.number.to(INDEX).ir])
+            atomic(kernel, "max", claims, place.number, update)
