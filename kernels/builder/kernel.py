@@ -14,6 +14,7 @@ from ridgeline.kernels.builder.memory import Memory, storage_type
 from ridgeline.kernels.builder.values import (
     Operand,
     Value,
+    apply,
     as_value,
     constant,
     emit_size,
@@ -23,6 +24,9 @@ from ridgeline.kernels.builder.values import (
 from ridgeline.targets.gpus import Target
 
 LARGEST_I32_INDEX = 2**31 - 2**24
+
+# How the ops that ask about the grid are named, in a `stream.executable` and in a `hal.executable`.
+STREAM_GRID, HAL_GRID = "stream.dispatch.workgroup", "hal.interface.workgroup"
 
 # HIP counts the threads along one dimension of a grid in 32 bits.
 _HIP_WORKGROUPS_PER_DIMENSION = 2**21
@@ -40,6 +44,7 @@ class Kernel:
     symbols: Mapping[Symbol, Value]
     scalars: Mapping[int, Value]
     entry: ir.Block
+    grid_ops: str
     _sizes: dict[tuple[Size, DType], Value] = field(default_factory=dict)
     _memories: dict[tuple[Buffer, DType], Memory] = field(default_factory=dict)
     part_workgroup: Value | None = None
@@ -48,12 +53,10 @@ class Kernel:
         return Value(gpu.ThreadIdOp(gpu.Dimension.x).result, INDEX).to(I32)
 
     def workgroup(self, axis: int = 0) -> Value:
-        op = stream.DispatchWorkgroupIDOp(ir.IntegerAttr.get(ir.IndexType.get(), axis))
-        return Value(op.result, INDEX).to(I32)
+        return self._query("id", axis)
 
     def workgroup_count(self, axis: int = 0) -> Value:
-        op = stream.DispatchWorkgroupCountOp(ir.IntegerAttr.get(ir.IndexType.get(), axis))
-        return Value(op.result, INDEX).to(I32)
+        return self._query("count", axis)
 
     def size(self, formula: SizeLike, dtype: DType = I64) -> Value:
         """A size, computed in 64 bits and given as `dtype`."""
@@ -113,6 +116,10 @@ class Kernel:
             return Value(op.res, I32)
         lanes = dtype_named(f"i{self.target.wave_size}")
         return Value(rocdl.BallotOp(mlir_type(lanes), condition.ir).res, lanes)
+
+    def _query(self, what: str, axis: int) -> Value:
+        dimension = ir.IntegerAttr.get(mlir_type(INDEX), axis)
+        return apply(f"{self.grid_ops}.{what}", INDEX, dimension=dimension).to(I32)
 
     def _bind(self, buffer: Buffer, dtype: DType) -> Memory:
         stored = buffer.elements.ceil_div(2) if buffer.dtype.bits == 4 else buffer.elements

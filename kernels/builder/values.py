@@ -24,6 +24,11 @@ Operand: TypeAlias = "Value | int | float"
 
 # IREE lowers these two to the instructions that drop a NaN.
 _KEEPS_NAN = {"arith.maximumf": "llvm.intr.maximum", "arith.minimumf": "llvm.intr.minimum"}
+# The right operand with which an op on integers gives its left one.
+_NEUTRAL = {"muli": 1, "divui": 1} | dict.fromkeys(("addi", "subi", "shli", "shrui"), 0)
+
+# For the ops that are emitted most, since a dialect's own class takes three times as long.
+_create = ir.Operation.create
 
 
 def mlir_type(dtype: DType, width: int | None = None) -> ir.Type:
@@ -34,12 +39,17 @@ def mlir_type(dtype: DType, width: int | None = None) -> ir.Type:
 def _arithmetic(
     on_integers: str | None, on_floats: str | None = None, *, reflected: bool = False
 ) -> Callable[[Value, Operand], Value]:
+    neutral = None if reflected else _NEUTRAL.get(on_integers)
+
     def method(self: Value, other: Operand) -> Value:
+        if isinstance(other, int) and other == neutral and not self.dtype.is_float:
+            return self
         left, right = unify(other, self) if reflected else unify(self, other)
         name = on_floats if left.dtype.is_float else on_integers
         if name is None:
             raise TypeError(f"arith.{on_integers or on_floats} does not apply to {left.dtype}")
-        return apply(f"arith.{name}", left.dtype, left, right)
+        result = _create(f"arith.{name}", [left.ir.type], [left.ir, right.ir]).result
+        return Value(result, left.dtype, left.vector_width)
 
     return method
 
@@ -51,7 +61,7 @@ def _comparison(on_integers: str, on_floats: str) -> Callable[[Value, Operand], 
     return method
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Value:
     """A scalar, or a vector of `vector_width` elements."""
 
@@ -95,7 +105,9 @@ class Value:
         """One element. A scalar stands for every element."""
         if self.vector_width is None:
             return self
-        return Value(vector.ExtractOp(self.ir, [], [index]).result, self.dtype)
+        position = {"static_position": ir.DenseI64ArrayAttr.get([index])}
+        op = _create("vector.extract", [mlir_type(self.dtype)], [self.ir], position)
+        return Value(op.result, self.dtype)
 
     @property
     def known(self) -> Number | None:
@@ -166,7 +178,7 @@ def constant(number: Number, dtype: DType = I32) -> Value:
     else:
         half = 1 << (dtype.bits - 1)
         attribute = ir.IntegerAttr.get(element, (int(number) + half) % (2 * half) - half)
-    return Value(arith.ConstantOp(element, attribute).result, dtype)
+    return Value(_create("arith.constant", [element], None, {"value": attribute}).result, dtype)
 
 
 def as_value(operand: Operand, dtype: DType = I32) -> Value:
@@ -176,6 +188,12 @@ def as_value(operand: Operand, dtype: DType = I32) -> Value:
 
 def unify(*operands: Operand) -> list[Value]:
     """The operands at one type and one vector width."""
+    match operands:
+        # Nearly all calls are one of these two.
+        case Value(vector_width=None) as scalar, int() | float() as number:
+            return [scalar, constant(number, scalar.dtype)]
+        case Value() as a, Value() as b if a.dtype == b.dtype and a.vector_width == b.vector_width:
+            return [a, b]
     values = [operand for operand in operands if isinstance(operand, Value)]
     dtype = max((value.dtype for value in values), key=lambda t: t.bits, default=I32)
     if any(v.dtype != dtype and (v.dtype.is_float or dtype.is_float) for v in values):
@@ -187,12 +205,8 @@ def unify(*operands: Operand) -> list[Value]:
 def apply(name: str, dtype: DType, *operands: Value, **attributes: ir.Attribute) -> Value:
     """The elementwise MLIR op `name`, with a result of `dtype`."""
     width = _common_width(operands)
-    op = ir.Operation.create(
-        _KEEPS_NAN.get(name, name),
-        results=[mlir_type(dtype, width)],
-        operands=[operand.broadcast(width).ir for operand in operands],
-        attributes=attributes,
-    )
+    widened = [operand.broadcast(width).ir for operand in operands]
+    op = _create(_KEEPS_NAN.get(name, name), [mlir_type(dtype, width)], widened, attributes)
     return Value(op.result, dtype, width)
 
 
@@ -236,6 +250,16 @@ def from_elements(elements: Sequence[Value]) -> Value:
     return Value(op.result, dtype, width)
 
 
+def unpack(struct: ir.Value, dtypes: Sequence[DType]) -> list[Value]:
+    """The fields of an LLVM struct of scalars."""
+    fields = []
+    for index, dtype in enumerate(dtypes):
+        position = {"position": ir.DenseI64ArrayAttr.get([index])}
+        op = _create("llvm.extractvalue", [mlir_type(dtype)], [struct], position)
+        fields.append(Value(op.result, dtype))
+    return fields
+
+
 def each_element(emit: Callable[..., ir.Value], *operands: Value) -> Value:
     """An op that takes only scalars, element by element. It gives the first operand's type."""
     dtype, width = operands[0].dtype, _common_width(operands)
@@ -260,7 +284,10 @@ def iota(width: int, dtype: DType = I32) -> Value:
 
 
 def _common_width(values: Sequence[Value]) -> int | None:
-    return next((value.vector_width for value in values if value.vector_width is not None), None)
+    for value in values:
+        if value.vector_width is not None:
+            return value.vector_width
+    return None
 
 
 def emit_size(formula: Size, symbols: Mapping[Symbol, Value], dtype: DType) -> Value:

@@ -16,6 +16,7 @@ from ridgeline.ir.dispatch import Buffer, Dispatch
 from ridgeline.ir.dtypes import I32, I64, INDEX, dtype
 from ridgeline.ir.sizes import Size, Symbol, maximum, minimum, size, total
 from ridgeline.kernels.builder import Kernel, Value, constant, select
+from ridgeline.kernels.builder.kernel import STREAM_GRID
 from ridgeline.kernels.builder.values import emit_size, mlir_type
 from ridgeline.kernels.families.family import Launch
 from ridgeline.kernels.hardware.nvidia import synchronization as sync
@@ -100,7 +101,7 @@ def build_executable(
             if as_stub:
                 _build_stub(name, interface)
             else:
-                build_function(name, launch, interface, target)
+                build_function(name, launch, interface, target, STREAM_GRID)
         stream.ExecutableEndOp()
     executable.verify()
 
@@ -150,7 +151,9 @@ def _build_stub(name: str, interface: Interface) -> None:
         func.ReturnOp([])
 
 
-def build_function(name: str, launch: Launch, interface: Interface, target: Target) -> ir.Operation:
+def build_function(
+    name: str, launch: Launch, interface: Interface, target: Target, grid_ops: str
+) -> ir.Operation:
     function = _declare(name, interface)
     function.attributes["translation_info"] = ir.Attribute.parse(
         "#iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline "
@@ -173,7 +176,7 @@ def build_function(name: str, launch: Launch, interface: Interface, target: Targ
         if target.can_start_early and not launch.waits_itself:
             sync.wait_for_earlier_kernels()
             sync.let_next_kernel_start()
-        launch.body(Kernel(target, bindings, symbols, scalars, entry, known))
+        launch.body(Kernel(target, bindings, symbols, scalars, entry, grid_ops, known))
     return function.operation
 
 

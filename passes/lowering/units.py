@@ -5,16 +5,12 @@ from dataclasses import dataclass
 from iree.compiler import ir
 
 from ridgeline.errors import KernelError
+from ridgeline.kernels.builder.kernel import HAL_GRID
 from ridgeline.kernels.families.family import Launch
 from ridgeline.passes.analysis.handles import children, descendants
 from ridgeline.passes.lowering.launches import Interface, build_function, executable_name
 from ridgeline.passes.lowering.stubs import ARGUMENTS_OP
 from ridgeline.targets.gpus import Target
-
-_HAL_OPS = {
-    f"stream.dispatch.workgroup.{query}": f"hal.interface.workgroup.{query}"
-    for query in ("id", "count")
-}
 
 
 @dataclass(frozen=True)
@@ -41,9 +37,10 @@ class Specification:
         stand_in = next(op for op in descendants(module.operation) if op.name == "func.func")
         try:
             with ir.InsertionPoint(stand_in), ir.Location.name(self.name):
-                function = build_function(self.name, self.launch, self.interface, self.target)
+                function = build_function(
+                    self.name, self.launch, self.interface, self.target, HAL_GRID
+                )
                 _take_arguments(function, stand_in)
-                _query_the_hal(function)
             module.operation.verify()
         except Exception as error:
             raise KernelError(self.site, error) from error
@@ -79,13 +76,3 @@ def _bind_like(model: ir.Operation, subspan: ir.Operation) -> None:
     view.result.set_type(subspan.result.type)
     subspan.result.replace_all_uses_with(view.result)
     subspan.erase()
-
-
-def _query_the_hal(function: ir.Operation) -> None:
-    for op in [op for op in descendants(function) if op.name in _HAL_OPS]:
-        axis = {"dimension": op.attributes["dimension"]}
-        query = ir.Operation.create(
-            _HAL_OPS[op.name], [op.result.type], attributes=axis, ip=ir.InsertionPoint(op)
-        )
-        op.result.replace_all_uses_with(query.result)
-        op.erase()

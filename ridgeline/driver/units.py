@@ -13,6 +13,7 @@ from ridgeline.driver.fallback import KernelErrors
 from ridgeline.driver.flags import Flags
 from ridgeline.driver.iree_tools import IreeError, run_tool
 from ridgeline.driver.modules import context, reading
+from ridgeline.driver.unit_pipelines import unit_pipeline
 from ridgeline.errors import KernelError, RidgelineError
 from ridgeline.formats.cache import Cache, generator_digest
 from ridgeline.ir.fingerprints import Fingerprint
@@ -24,15 +25,8 @@ from ridgeline.passes.lowering.units import Specification
 _SHELF = "kernels-1"
 
 _TARGET_FLAGS = ("iree-cuda-target", "iree-rocm-target")
-# `fold-globals` canonicalizes all of a module, its kernels too, before and after their translation.
-_PIPELINE = """builtin.module(iree-util-fold-globals,
-    hal.executable(iree-hal-configure-executables, iree-hal-translate-all-executables),
-    iree-util-fold-globals, hal.executable(iree-hal-serialize-all-executables))"""
 # A kernel is verified as it is built, and again as LLVM IR.
-_IREE_OPT_FLAGS = (
-    *(f"--pass-pipeline={_PIPELINE}", "--verify-each=false"),
-    *("--mlir-disable-threading", "--emit-bytecode"),
-)
+_IREE_OPT_FLAGS = ("--verify-each=false", "--mlir-disable-threading", "--emit-bytecode")
 
 # Starting a process costs more than compiling a small kernel, but few batches leave cores idle.
 _CORES, _BATCHES_PER_CORE, _LARGEST_BATCH = os.cpu_count() or 1, 3, 32
@@ -114,7 +108,8 @@ def _generate(batch: Sequence[_Unit], source: Path) -> None:
 
 def _compile(batch: Sequence[_Unit], source: Path, flags: Flags) -> list[bytes]:
     kernel, compiled = batch[0].kernel, source.with_suffix(".compiled")
-    arguments: list[str | Path] = [source, *_IREE_OPT_FLAGS, *flags, "-o", compiled]
+    pipeline = f"--pass-pipeline={unit_pipeline(kernel.target)}"
+    arguments: list[str | Path] = [source, pipeline, *_IREE_OPT_FLAGS, *flags, "-o", compiled]
     try:
         run_tool("iree-opt", arguments, f"compiling {kernel.name}", is_strict=True)
     except IreeError as error:

@@ -3,14 +3,17 @@
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 Kind = Literal["float", "integer", "index", "other"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DType:
-    """An element type. Integers are signless: the op says how to read them."""
+    """An element type. Integers are signless: the op says how to read them.
+
+    There is one object for each, which `dtype` gives, so that they compare and hash by identity.
+    """
 
     name: str
     kind: Kind
@@ -27,6 +30,9 @@ class DType:
 
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dtype, (self.name,)
 
 
 @cache

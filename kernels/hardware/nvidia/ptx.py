@@ -7,7 +7,14 @@ from iree.compiler.dialects import llvm, nvvm
 
 from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, I64, DType
 from ridgeline.kernels.builder.memory import GLOBAL, SHARED, pointer
-from ridgeline.kernels.builder.values import Operand, Value, as_value, from_elements, mlir_type
+from ridgeline.kernels.builder.values import (
+    Operand,
+    Value,
+    as_value,
+    from_elements,
+    mlir_type,
+    unpack,
+)
 
 MATRIX_TYPES = {F16: "f16", BF16: "bf16", F32: "tf32", I8: "s8", F8E4M3: "e4m3", F8E5M2: "e5m2"}
 
@@ -46,10 +53,7 @@ def ptx(
     )
     if len(types) <= 1:
         return [Value(op.res, dtype) for dtype in outputs]
-    return [
-        Value(llvm.ExtractValueOp(type_, op.res, ir.DenseI64ArrayAttr.get([index])).res, dtype)
-        for index, (type_, dtype) in enumerate(zip(types, outputs, strict=True))
-    ]
+    return unpack(op.res, outputs)
 
 
 def compute_now(values: Sequence[Value]) -> None:
@@ -89,7 +93,6 @@ def load_matrices(row_address: Value, *, transposed: bool) -> list[Value]:
 
     Lane `l` gives the address of row `l % 8` of matrix `l // 8`.
     """
-    word = mlir_type(I32)
     op = nvvm.LdMatrixOp(
         pointer(row_address, SHARED),
         4,
@@ -97,8 +100,7 @@ def load_matrices(row_address: Value, *, transposed: bool) -> list[Value]:
         ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>"),
         nvvm.LdStMatrixEltType.B16,
     )
-    positions = (ir.DenseI64ArrayAttr.get([index]) for index in range(4))
-    return [Value(llvm.ExtractValueOp(word, op.res, at).res, I32) for at in positions]
+    return unpack(op.res, [I32] * 4)
 
 
 def store_matrices(row_address: Value, words: Sequence[Value]) -> None:
