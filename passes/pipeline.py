@@ -28,6 +28,7 @@ from ridgeline.passes import (
     widen_conversions,
     wrap_ops,
 )
+from ridgeline.passes.analysis.sites import sharing_dispatches
 from ridgeline.passes.options import Options
 
 Pass: TypeAlias = Callable[[ir.Operation, Options], None]
@@ -69,6 +70,7 @@ def run_pipeline(
     A module that has been through the passes stays as it is.
     """
     if not embed_costs.is_embedded(module):
-        for run in {**_FLOW_PASSES, **(stand_ins or {})}.values():
-            run(module, options)
+        with sharing_dispatches():
+            for run in {**_FLOW_PASSES, **(stand_ins or {})}.values():
+                run(module, options)
     return embed_costs.read_report(module, options)

@@ -109,7 +109,8 @@ class Fuser:
         self._dispatch = dispatch
         self._rank = rank
         self._resolve = resolve
-        self._steps: dict[Step, int] = {}
+        self._steps: list[Step] = []
+        self._positions: dict[Step, int] = {}
         self._elements: dict[tuple[int, Indices], int] = {}
         self._writes: list[Write] = []
 
@@ -117,9 +118,11 @@ class Fuser:
         """The position of `step`, which is shared with any equal step."""
         if isinstance(step, bodies.Apply) and step.name in DISCRETE_OPS:
             step = replace(step, operands=tuple(map(self.rounded, step.operands)))
-        if step not in self._steps:
+        if (position := self._positions.get(step)) is None:
             check_supported(step)
-        return self._steps.setdefault(step, len(self._steps))
+            position = self._positions[step] = len(self._steps)
+            self._steps.append(step)
+        return position
 
     def rounded(self, position: int) -> int:
         """The step's value in its declared type, where it would be carried in a wider one."""
@@ -135,7 +138,7 @@ class Fuser:
         return position
 
     def step(self, position: int) -> Step:
-        return list(self._steps)[position]
+        return self._steps[position]
 
     def element(self, tensor: Tensor, indices: Indices) -> int:
         """The step that gives `tensor[indices]`."""

@@ -6,6 +6,7 @@ IREE has a dispatch write straight into the target of a `flow.tensor.update` or 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from iree.compiler import ir
 
@@ -100,29 +101,57 @@ def memory_of(value: ir.Value) -> set[ir.Value]:
     return {origin(value), *(earlier for earlier in history(value) if not is_tensor(earlier))}
 
 
-def is_overwritten_before(value: ir.Value, reader: ir.Operation) -> bool:
-    """Whether IREE may place over `value` another result, which is computed before `reader`."""
-    memories = list(memory_of(value))
+class Writers:
+    """The ops that may write over each tensor, for as long as the IR does not change.
+
+    A weight can have hundreds of readers, and each asks. So its uses are searched only once.
+    """
+
+    def __init__(self) -> None:
+        self._updaters = cache(_updaters)
+        self._placed = cache(_placed_over)
+
+    def updaters(self, tensor: ir.Value) -> list[ir.Operation]:
+        """Those that update it in place, under any view."""
+        return self._updaters(origin(tensor))
+
+    def overwrite_before(self, value: ir.Value, reader: ir.Operation) -> bool:
+        """Whether IREE may place over `value` another result, which is computed before `reader`."""
+        writers = (
+            definer(origin(part))
+            for memory in memory_of(value)
+            for part, is_whole in self._placed(memory)
+            if not (is_whole and before_reshapes(part) == before_reshapes(value))
+        )
+        return any(
+            writer is not None
+            and writer.block == reader.block
+            and writer.is_before_in_block(reader)
+            for writer in writers
+        )
+
+
+def _updaters(source: ir.Value) -> list[ir.Operation]:
+    return [
+        op
+        for op in readers(source)
+        if any(origin(op.operands[at]) == source for at in updated_operands(op))
+    ]
+
+
+def _placed_over(first: ir.Value) -> list[tuple[ir.Value, bool]]:
+    """The tensors that go into this memory, and for each whether it replaces all of it."""
+    memories, placed = [first], []
     for memory in memories:
         for user in (use.owner.operation for use in memory.uses):
             if user.name == _ALIAS and _storage(user) == memory:
-                part = user.operands[0]
-                if before_reshapes(part) == before_reshapes(value):
-                    continue
+                placed.append((user.operands[0], True))
             elif user.name == _UPDATE and user.operands[0] == memory:
-                (part,) = operand_groups(user)[3]
+                placed.append((operand_groups(user)[3][0], False))
                 memories.append(user.result)
-            else:
-                memories += user.results if user.name in SAME_MEMORY else ()
-                continue
-            writer = definer(origin(part))
-            if (
-                writer is not None
-                and writer.block == reader.block
-                and writer.is_before_in_block(reader)
-            ):
-                return True
-    return False
+            elif user.name in SAME_MEMORY:
+                memories += user.results
+    return placed
 
 
 def is_placed_before_a_read(result: ir.Value) -> bool:

@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 
 from iree.compiler import ir
 
-from ridgeline.ir.sizes import UNBOUNDED, Size, Symbol, input_symbol_name, size
+from ridgeline.ir.sizes import UNBOUNDED, Size, Symbol, input_symbol_name, size, total
 from ridgeline.passes.analysis.arithmetic import (
     has_formula,
     result_formula,
     signed_range,
     usual_formula,
 )
+from ridgeline.passes.analysis.coverage import unread_attributes
 from ridgeline.passes.analysis.handles import (
     block_of,
     definer,
@@ -27,7 +28,7 @@ from ridgeline.passes.analysis.handles import (
     scalar_type,
 )
 
-_ASSUME = "util.assume.int"
+_ADD, _ASSUME = "arith.addi", "util.assume.int"
 _CASTS = ("arith.index_cast", "arith.index_castui")
 _UNSIGNED_MAX = 2**64 - 1
 
@@ -71,10 +72,13 @@ class HostSizes:
         for op in arithmetic:
             if op.name == _ASSUME:
                 self._note_assumptions(op)
+        # IREE adds up each offset of a concatenation afresh, so a formula for every step would
+        # take time cubic in the number of parts.
+        self._steps = {op.result: op for op in arithmetic if self._is_step_of_a_sum(op)}
         # Reading in program order keeps the recursion shallow however long the chains are.
         for op in arithmetic:
             for result in op.results:
-                if has_formula(scalar_type(result)):
+                if result not in self._steps and has_formula(scalar_type(result)):
                     self.read(result)
 
     def read(self, value: ir.Value) -> HostSize:
@@ -89,7 +93,27 @@ class HostSizes:
             if assume.block == block_of(dimension[0] if dimension else origin):
                 self._assumptions[dimension or origin].append(_assumption(assume, index))
 
+    def _is_step_of_a_sum(self, op: ir.Operation) -> bool:
+        """Whether it is an addition that cannot wrap, and whose only use is in another."""
+        if op.name != _ADD or not isinstance(op.result.type, ir.IndexType):
+            return False
+        users = [use.owner.name for use in op.result.uses]
+        return users == [_ADD] and not unread_attributes(op)
+
+    def _sum(self, value: ir.Value) -> HostSize:
+        addends, pending = [], [value]
+        while pending:
+            if step := self._steps.get(part := pending.pop()):
+                pending += reversed(list(step.operands))
+            else:
+                addends.append(self.read(part))
+        values = {symbol: each for addend in addends for symbol, each in addend.values.items()}
+        formula = total(addend.formula for addend in addends)
+        return HostSize(formula, {symbol: values[symbol] for symbol in formula.symbols})
+
     def _derive(self, value: ir.Value) -> HostSize:
+        if value in self._steps:
+            return self._sum(value)
         op = definer(value)
         if op is not None and op.name == _ASSUME:
             index = ir.OpResult(value).result_number

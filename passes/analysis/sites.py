@@ -1,7 +1,9 @@
 """Every place where a program launches a dispatch, and when that place runs."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from iree.compiler import ir
@@ -10,7 +12,7 @@ from ridgeline.dialects import external
 from ridgeline.dialects.locations import file_position
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.sizes import Size, Symbol
-from ridgeline.passes.analysis.aliasing import overlapped
+from ridgeline.passes.analysis.aliasing import Writers, overlapped
 from ridgeline.passes.analysis.arithmetic import has_formula
 from ridgeline.passes.analysis.calls import (
     Call,
@@ -38,6 +40,8 @@ _LOOPS = ("scf.for", "scf.while", "scf.forall", "scf.parallel", "affine.for")
 _BRANCHES = ("scf.if", "scf.index_switch", "affine.if")
 _CALLS = ("util.call", "func.call")
 
+_READ = ContextVar[dict[Hashable, Dispatch]]("read")
+
 
 @dataclass(frozen=True, eq=False)
 class Site:
@@ -46,7 +50,7 @@ class Site:
     `operands` and `results` are keyed by position among the dispatch function's arguments, which is
     a `Buffer.id` or a `ScalarArgument.position`. `symbols` has a signed `index` or integer that
     dominates `op` for each of `dispatch.symbols`. `location` is `file:line:column`, or empty.
-    `host` reads the other integers of its function.
+    `host` reads the other integers of its function, and `writers` finds what overwrites a tensor.
     """
 
     id: int
@@ -62,13 +66,14 @@ class Site:
     in_loop: bool
     in_branch: bool
     host: HostSizes
+    writers: Writers
 
 
 def read_sites(module: ir.Operation) -> list[Site]:
     """Every dispatch site in program order. Sites with equal dispatch IR share one `Dispatch`."""
     functions = host_functions(module)
     placements = Placements(functions)
-    dispatches = _Dispatches(module)
+    dispatches, writers = _Dispatches(module), Writers()
     sites: list[Site] = []
     for function, ops in functions.items():
         launches = list(filter(_is_site, ops))
@@ -93,9 +98,20 @@ def read_sites(module: ir.Operation) -> list[Site]:
                 in_loop=placement.in_loop,
                 in_branch=placement.in_branch,
                 host=host,
+                writers=writers,
             )
             sites.append(site)
     return sites
+
+
+@contextmanager
+def sharing_dispatches() -> Iterator[None]:
+    """For passes that leave the executables' code as it is, which is then read only once."""
+    token = _READ.set({})
+    try:
+        yield
+    finally:
+        _READ.reset(token)
 
 
 def site_ops(module: ir.Operation) -> list[ir.Operation]:
@@ -117,7 +133,7 @@ class _Dispatches:
 
     def __init__(self, module: ir.Operation) -> None:
         self._exports = find_exports(module)
-        self._read: dict[Hashable, Dispatch] = {}
+        self._read = _READ.get({})
 
     def read(
         self, op: ir.Operation, call: Call, host: HostSizes
@@ -142,7 +158,7 @@ class _Dispatches:
                 for position, value in call.operands.items()
                 if not is_tensor(value) and has_formula(scalar_type(value))
             }
-            key = entry_point, *formulas.items()
+            key = export.function, *formulas.items()
             if key not in self._read:
                 self._read[key] = read_function(export.function, formulas)
             dispatch = self._read[key]

@@ -17,11 +17,8 @@ from ridgeline.passes.analysis.aliasing import (
     RESHAPE,
     destinations,
     history,
-    is_overwritten_before,
     origin,
     overlapped,
-    readers,
-    updated_operands,
 )
 from ridgeline.passes.analysis.handles import attribute_of
 
@@ -107,8 +104,12 @@ class Group:
             if not all(_follows(user, place) for user in self._users_of(result) - inside):
                 return False
         read = (self.operands[b.id] for b in self.dispatch.buffers if b.access == "readonly")
-        return not any(is_overwritten_before(value, place) for value in read) and not any(
-            _is_updated_between(value, start, place) for value in self.inputs
+        writers = self.leader.writers
+        if any(writers.overwrite_before(value, place) for value in read):
+            return False
+        updaters = (op for value in self.inputs for op in writers.updaters(value))
+        return not any(
+            op != place and _follows(op, start) and not _follows(op, place) for op in updaters
         )
 
     def followed_by(self, consumer: "Group", *, reindexes: bool = False) -> "Group | None":
@@ -177,17 +178,6 @@ def _follows(op: ir.Operation, place: ir.Operation) -> bool:
     while op.block != place.block and op.parent.name != "builtin.module":
         op = op.parent.operation
     return bool(op.block == place.block and place.is_before_in_block(op))
-
-
-def _is_updated_between(tensor: ir.Value, start: ir.Operation, end: ir.Operation) -> bool:
-    source = origin(tensor)
-    return any(
-        op != end
-        and _follows(op, start)
-        and not _follows(op, end)
-        and any(origin(op.operands[at]) == source for at in updated_operands(op))
-        for op in readers(source)
-    )
 
 
 def sites_outside(groups: Iterable[Group], sites: Iterable[Site]) -> list[Site]:

@@ -6,7 +6,7 @@ of the host's symbols, so a size that arrives as three arguments is one `Size` h
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import count
 from typing import Literal, TypeAlias, TypeGuard
 
@@ -179,6 +179,13 @@ class Dispatch:
     unsupported_reason: str | None = None
     overlapped: frozenset[int] = frozenset()
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.buffers, self.ops))
+
     @property
     def stores(self) -> list[Store]:
         return [op for op in self.ops if isinstance(op, Store)]
@@ -275,6 +282,7 @@ def unused_ids(dispatch: Dispatch) -> Iterator[int]:
     return count(max(tensor.id for op in dispatch.ops for tensor in results_of(op)) + 1)
 
 
+@lru_cache(maxsize=4096)
 def row_major_strides(shape: Shape) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 

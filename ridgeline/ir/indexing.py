@@ -1,11 +1,13 @@
 """What is known of a formula of loops, each of which runs from 0 to just below its extent."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ridgeline.ir.dispatch import Shape, loop_symbol
 from ridgeline.ir.sizes import Size, size, total
 
 
+@lru_cache(maxsize=4096)
 def linear_parts(formula: Size, rank: int) -> tuple[Size, Shape] | None:
     """The offset and the stride along each loop, if those are all that there is to it."""
     origin = {loop_symbol(loop): 0 for loop in range(rank)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cache
 from typing import Any
 
 from ridgeline.ir.bodies import Body, Extract, Operand, ScalarArgument
@@ -231,9 +232,15 @@ class _Renumbering:
                 return replace(part, tensor_id=self._tensor_id(part.tensor_id))
             case tuple():
                 return tuple(map(self, part))
-        if not is_dataclass(part) or isinstance(part, Size | DType | type):
+        if not (names := _renumbered_fields(type(part))):
             return part
-        return replace(part, **{f.name: self(getattr(part, f.name)) for f in fields(part)})
+        return type(part)(*[self(getattr(part, name)) for name in names])
 
     def _tensor_id(self, own: int) -> int:
         return self.tensors[own].id if own in self.tensors else own + self.first_tensor
+
+
+@cache
+def _renumbered_fields(kind: type) -> tuple[str, ...]:
+    is_composite = is_dataclass(kind) and kind is not DType
+    return tuple(each.name for each in fields(kind)) if is_composite else ()

@@ -19,6 +19,9 @@ UNBOUNDED = 2**63 - 1
 # Ends the stored name of a symbol that is not exact.
 _INEXACT_MARK = "~"
 
+# Matching and predicting work out the same few formulas again and again.
+_remembered = lru_cache(maxsize=2**14)
+
 Function = Literal["floordiv", "mod", "min", "max", "less"]
 
 _FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
@@ -45,6 +48,9 @@ class Symbol:
     divisor: int = 1
     formula: Size | None = None
     is_exact: bool = True
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def __str__(self) -> str:
         return self.name
@@ -106,32 +112,16 @@ class Size:
         raise TypeError(f"the size {self} has no truth value; compare it or read its bounds")
 
     def __add__(self, other: SizeLike) -> Size:
-        return self if other == 0 else _collect((*self.terms, *size(other).terms))
+        return _sum(self, size(other), 1)
 
     def __sub__(self, other: SizeLike) -> Size:
-        return self + size(other) * -1
+        return _sum(self, size(other), -1)
 
     def __rsub__(self, other: int) -> Size:
         return size(other) - self
 
     def __mul__(self, other: SizeLike) -> Size:
-        other = size(other)
-        if other.static is not None:
-            return self._scaled(other.static)
-        if self.static is not None:
-            return other._scaled(self.static)
-        return _collect(
-            (tuple(sorted(left + right, key=str)), a * b)
-            for left, a in self.terms
-            for right, b in other.terms
-        )
-
-    def _scaled(self, factor: int) -> Size:
-        if factor == 1:
-            return self
-        if self.static is not None or not factor:
-            return _constant((self.static or 0) * factor)
-        return Size(tuple([(monomial, c * factor) for monomial, c in self.terms]))
+        return _product(self, size(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -143,12 +133,14 @@ class Size:
     def __mod__(self, other: SizeLike) -> Size:
         return size(0) if self.is_multiple_of(other) else _call("mod", self, size(other))
 
+    @_remembered
     def ceil_div(self, other: SizeLike) -> Size:
         return self // other if self.is_multiple_of(other) else (self + other - 1) // other
 
     def round_up(self, multiple: SizeLike) -> Size:
         return self if self.is_multiple_of(multiple) else self.ceil_div(multiple) * multiple
 
+    @_remembered
     def exact_quotient(self, other: SizeLike) -> Size | None:
         """`self / other` where `other` is one term that divides each of ours."""
         if len(size(other).terms) != 1:
@@ -209,14 +201,18 @@ class Size:
 
     def evaluate(self, value_of: Callable[[Symbol], int]) -> int:
         """The value when each symbol has `value_of(symbol)`."""
-
-        def atom_value(atom: Atom) -> int:
-            if isinstance(atom, Symbol):
-                return value_of(atom)
-            operands = atom.left.evaluate(value_of), atom.right.evaluate(value_of)
-            return _FUNCTIONS[atom.function](*operands)
-
-        return sum(c * math.prod(map(atom_value, monomial)) for monomial, c in self.terms)
+        if self.static is not None:
+            return self.static
+        result = 0
+        for monomial, term in self.terms:
+            for atom in monomial:
+                if isinstance(atom, Symbol):
+                    term *= value_of(atom)
+                else:
+                    left, right = atom.left.evaluate(value_of), atom.right.evaluate(value_of)
+                    term *= _FUNCTIONS[atom.function](left, right)
+            result += term
+        return result
 
     def substitute(self, replacements: Mapping[Symbol, SizeLike]) -> Size:
         if self.symbols.isdisjoint(replacements):
@@ -246,16 +242,28 @@ SizeLike: TypeAlias = Size | Symbol | int
 
 
 def size(value: SizeLike) -> Size:
-    if isinstance(value, Size):
-        return value
-    if isinstance(value, Symbol):
-        return size(value.low) if value.low == value.high else Size((((value,), 1),))
-    return _constant(value)
+    return value if isinstance(value, Size) else _lone(value)
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _constant(value: int) -> Size:
-    return Size((((), value),) if value else ())
+def _lone(value: Symbol | int) -> Size:
+    if isinstance(value, Symbol):
+        return size(value.low) if value.low == value.high else Size((((value,), 1),))
+    return Size((((), operator.index(value)),) if value else ())
+
+
+@_remembered
+def _sum(left: Size, right: Size, sign: int) -> Size:
+    return _collect((*left.terms, *((m, c * sign) for m, c in right.terms)))
+
+
+@_remembered
+def _product(left: Size, right: Size) -> Size:
+    return _collect(
+        (tuple(sorted(one + other, key=str)), a * b)
+        for one, a in left.terms
+        for other, b in right.terms
+    )
 
 
 def total(values: Iterable[SizeLike]) -> Size:
@@ -361,6 +369,7 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
     return Size(tuple(kept))
 
 
+@_remembered
 def _call(function: Function, left: Size, right: Size) -> Size:
     if left.static is not None and right.static is not None:
         return size(_FUNCTIONS[function](left.static, right.static))
