@@ -1,6 +1,7 @@
 """`ridge-compile`: a drop-in for `iree-compile`."""
 
 import gc
+import os
 from collections.abc import Sequence
 
 from ridgeline.tools.exits import run_command
@@ -14,6 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # The process is ours. Searching its modules for garbage, as it runs and as it exits, would
     # take a sixth of a cached compilation's time.
     gc.set_threshold(100_000)
+    # NumPy's threads would spin on the cores that IREE needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     code = run_command("ridge-compile", _COMMAND, arguments)
     gc.freeze()
     return code

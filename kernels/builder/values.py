@@ -39,7 +39,7 @@ def mlir_type(dtype: DType, width: int | None = None) -> ir.Type:
 def _arithmetic(
     on_integers: str | None, on_floats: str | None = None, *, reflected: bool = False
 ) -> Callable[[Value, Operand], Value]:
-    neutral = None if reflected else _NEUTRAL.get(on_integers)
+    neutral = None if reflected else _NEUTRAL.get(on_integers or "")
 
     def method(self: Value, other: Operand) -> Value:
         if isinstance(other, int) and other == neutral and not self.dtype.is_float:

@@ -57,6 +57,7 @@ _FLAGS_BESIDE_KERNELS = (
     *("iree-scheduling-", "iree-vm-", "iree-hal-memoization", "iree-hal-indirect-"),
     *("iree-hal-benchmark-", "mlir-timing", "mlir-disable-threading", "verify"),
 )
+_LOADED_LATE = ("ridgeline.passes.pipeline", "ridgeline.driver.decisions")
 _SECOND_HALF = "ridgeline.driver.second_half"
 # With the copies and fills, which only the second half knows.
 _FULL_REPORT = "report.json"
@@ -84,8 +85,8 @@ def compile_source(source: Source, request: Request, output: Path) -> CostReport
             compilation.run_from_source(program, request.stop, request.flags, output)
             return None
         # The passes and the kernels take a while to load, so they do that while IREE works.
-        with ThreadPoolExecutor() as background:
-            background.submit(import_module, "ridgeline.passes.pipeline")
+        with ThreadPoolExecutor(1) as background:
+            background.map(import_module, _LOADED_LATE)
             flow = compilation.lower_to_flow(program)
         try:
             return compilation.finish(flow)

@@ -12,7 +12,7 @@ from iree.compiler import ir, version
 from ridgeline.driver.fallback import KernelErrors
 from ridgeline.driver.flags import Flags
 from ridgeline.driver.iree_tools import IreeError, run_tool
-from ridgeline.driver.modules import context, reading
+from ridgeline.driver.modules import context
 from ridgeline.driver.unit_pipelines import unit_pipeline
 from ridgeline.errors import KernelError, RidgelineError
 from ridgeline.formats.cache import Cache, generator_digest
@@ -29,7 +29,7 @@ _TARGET_FLAGS = ("iree-cuda-target", "iree-rocm-target")
 _IREE_OPT_FLAGS = ("--verify-each=false", "--mlir-disable-threading", "--emit-bytecode")
 
 # Starting a process costs more than compiling a small kernel, but few batches leave cores idle.
-_CORES, _BATCHES_PER_CORE, _LARGEST_BATCH = os.cpu_count() or 1, 3, 32
+_CORES, _MOST_BATCHES_PER_CORE, _LARGEST_BATCH = os.cpu_count() or 1, 7, 32
 
 # Taken now, since an upgrade may replace the files while this process still runs the old code.
 TOOLS = f"{generator_digest().hex()} {version.VERSION} {version.REVISIONS}"
@@ -49,8 +49,11 @@ def compile_units(
             binaries[kernel.executable] = binary
         else:
             missing.append(_Unit(kernel, stub, entry))
-    batch_size = min(len(missing) // (_BATCHES_PER_CORE * _CORES) + 1, _LARGEST_BATCH)
-    for unit, outcome in _built(missing, batch_size, flags, folder):
+    if not missing:
+        return binaries
+    with context():
+        outcomes = _built(_batches(missing), flags, folder)
+    for unit, outcome in outcomes:
         if isinstance(outcome, KernelError):
             failures.append(outcome)
             continue
@@ -59,8 +62,7 @@ def compile_units(
         with suppress(RidgelineError):
             if unit.entry:
                 cache.write(unit.entry, outcome)
-    if missing:
-        cache.trim()
+    cache.trim()
     if failures:
         raise KernelErrors(failures)
     return binaries
@@ -72,47 +74,65 @@ class _Unit(NamedTuple):
     entry: str | None
 
 
+def _batches(units: Sequence[_Unit]) -> Iterator[Sequence[_Unit]]:
+    """The first is small, for a quick start. Later ones shrink, so that the cores end together."""
+    smallest = length = min(len(units) // (_MOST_BATCHES_PER_CORE * _CORES) + 1, _LARGEST_BATCH)
+    while units:
+        yield units[:length]
+        units = units[length:]
+        length = max(smallest, min(len(units) // (_CORES + 1), _LARGEST_BATCH))
+
+
 def _built(
-    units: Sequence[_Unit], batch_size: int, flags: Flags, folder: Path
-) -> Iterator[tuple[_Unit, bytes | KernelError]]:
+    batches: Iterable[Sequence[_Unit]], flags: Flags, folder: Path
+) -> list[tuple[_Unit, bytes | KernelError]]:
     """Each batch is generated in this thread, while IREE compiles earlier ones on every core."""
     workers, jobs, failed = ThreadPoolExecutor(_CORES), [], []
+    outcomes: list[tuple[_Unit, bytes | KernelError]] = []
     try:
-        for first in range(0, len(units), batch_size):
-            batch, source = units[first : first + batch_size], folder / f"units{first}.mlirbc"
+        for number, batch in enumerate(batches):
+            source = folder / f"units{number}.mlirbc"
             try:
                 _generate(batch, source)
-                jobs.append((batch, workers.submit(_compile, batch, source, flags)))
+                jobs.append((batch, workers.submit(_compile, batch[0].kernel, source, flags)))
             except KernelError as error:
                 failed.append((batch, error))
         for batch, job in jobs:
             try:
-                yield from zip(batch, job.result(), strict=True)
+                outcomes += zip(batch, _binaries(job.result()), strict=True)
             except KernelError as error:
                 failed.append((batch, error))
     finally:
         workers.shutdown(cancel_futures=True)
     # A crash names no kernel, so each of its batch gets a process of its own.
     for batch, failure in failed:
-        yield from _built(batch, 1, flags, folder) if len(batch) > 1 else [(batch[0], failure)]
+        apart = ([unit] for unit in batch)
+        outcomes += _built(apart, flags, folder) if len(batch) > 1 else [(batch[0], failure)]
+    return outcomes
 
 
 def _generate(batch: Sequence[_Unit], source: Path) -> None:
-    with context(), source.open("wb") as file:
-        module = ir.Module.create()
-        for kernel, stub, _ in batch:
-            own = kernel.source(stub)
-            module.body.append(own.body.operations[0])
+    module = ir.Module.create()
+    for kernel, stub, _ in batch:
+        own = kernel.source(stub)
+        module.body.append(own.body.operations[0])
+    with source.open("wb") as file:
         module.operation.write_bytecode(file)
 
 
-def _compile(batch: Sequence[_Unit], source: Path, flags: Flags) -> list[bytes]:
-    kernel, compiled = batch[0].kernel, source.with_suffix(".compiled")
-    pipeline = f"--pass-pipeline={unit_pipeline(kernel.target)}"
+def _compile(first: Specification, source: Path, flags: Flags) -> Path:
+    pipeline = f"--pass-pipeline={unit_pipeline(first.target)}"
+    compiled = source.with_suffix(".compiled")
     arguments: list[str | Path] = [source, pipeline, *_IREE_OPT_FLAGS, *flags, "-o", compiled]
     try:
-        run_tool("iree-opt", arguments, f"compiling {kernel.name}", is_strict=True)
+        run_tool("iree-opt", arguments, f"compiling {first.name}", is_strict=True)
     except IreeError as error:
-        raise KernelError(kernel.site, error) from error
-    with reading(compiled) as module:
-        return [bytes(memoryview(binary_of(op).attributes["data"])) for op in children(module)]
+        raise KernelError(first.site, error) from error
+    return compiled
+
+
+def _binaries(compiled: Path) -> list[bytes]:
+    module = ir.Module.parseFile(str(compiled))
+    return [
+        bytes(memoryview(binary_of(op).attributes["data"])) for op in children(module.operation)
+    ]

@@ -232,7 +232,7 @@ class _Renumbering:
                 return replace(part, tensor_id=self._tensor_id(part.tensor_id))
             case tuple():
                 return tuple(map(self, part))
-        if not (names := _renumbered_fields(type(part))):
+        if not (names := _renumbered_fields(part.__class__)):
             return part
         return type(part)(*[self(getattr(part, name)) for name in names])
 
