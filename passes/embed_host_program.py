@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import arith, hal, util
+from iree.compiler.dialects import arith, util
 
+from ridgeline.dialects.lazy import hal
 from ridgeline.errors import Declined
 from ridgeline.formats.host_program import (
     HOST_PROGRAM,

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from iree.compiler import ir
-from iree.compiler.dialects import gpu, llvm, nvvm, rocdl, stream
 
+from ridgeline.dialects.lazy import gpu, llvm, nvvm, rocdl, stream
 from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import I8, I32, I64, INDEX, DType
 from ridgeline.ir.dtypes import dtype as dtype_named

@@ -6,8 +6,9 @@ A shared address is an `i32` and a global one an `i64`, both in bytes.
 from dataclasses import dataclass, replace
 
 from iree.compiler import ir
-from iree.compiler.dialects import llvm, memref, vector
+from iree.compiler.dialects import memref, vector
 
+from ridgeline.dialects.lazy import llvm
 from ridgeline.ir.dtypes import BF16, I1, I8, I16, I32, I64, INDEX, DType
 from ridgeline.kernels.builder.values import (
     Operand,

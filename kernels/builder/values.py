@@ -14,8 +14,9 @@ from functools import reduce
 from typing import TypeAlias
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, llvm, vector
+from iree.compiler.dialects import arith, vector
 
+from ridgeline.dialects.lazy import llvm
 from ridgeline.ir.dtypes import I1, I32, INDEX, DType
 from ridgeline.ir.sizes import Atom, Size, Symbol
 

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from iree.compiler import ir
-from iree.compiler.dialects import llvm, nvvm, rocdl
 
+from ridgeline.dialects.lazy import llvm, nvvm, rocdl
 from ridgeline.ir.dtypes import F32, F64, I64
 from ridgeline.kernels.builder import Value, apply, compare, constant, fma, select
 from ridgeline.kernels.builder.values import each_element, mlir_type

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from fractions import Fraction
 
-from iree.compiler.dialects import amdgpu
-
+from ridgeline.dialects.lazy import amdgpu
 from ridgeline.ir.dtypes import F32
 from ridgeline.kernels.builder import Value, add_all, apply
 from ridgeline.kernels.hardware.matrix_cores import Instruction, LaneLayout

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from iree.compiler.dialects import rocdl
-
+from ridgeline.dialects.lazy import rocdl
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import Size
 from ridgeline.kernels.builder import Kernel, Memory, Operand, Value, allocate_shared, when

@@ -5,6 +5,7 @@ from functools import cache
 
 from iree.compiler import ir
 
+from ridgeline.dialects.lazy import linalg
 from ridgeline.ir.attention import ATTENTION
 from ridgeline.ir.bodies import Body, Operand
 from ridgeline.ir.dispatch import (
@@ -259,9 +260,6 @@ class _FunctionReader:
             self._values.mark_unsupported(f"it uses a buffer through {op.name}")
 
     def _loop_nest(self, op: ir.Operation) -> bool:
-        # Slow to load, and of no use to the passes of the second half.
-        from iree.compiler.dialects import linalg
-
         affine_maps = linalg.get_indexing_maps(op)
         operands = list(op.operands)
         taken = list(filter(is_tensor, operands))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 from ridgeline.ir.bodies import Apply, Extract, Literal, LoopIndex, SizeValue, before_casts
@@ -37,6 +38,7 @@ _GATHER = "iree_linalg_ext.gather"
 _OVERWRITERS = (_GATHER, "iree_linalg_ext.attention", "linalg.pack", "linalg.unpack")
 
 
+@lru_cache(maxsize=1024)
 def count_bytes(dispatch: Dispatch) -> Size:
     parts: dict[int, dict[Hashable, Size]] = defaultdict(dict)
     for op in dispatch.ops:

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from iree.compiler import ir
-from iree.compiler.dialects import linalg, tensor
+from iree.compiler.dialects import tensor
 
+from ridgeline.dialects.lazy import linalg
 from ridgeline.ir import dtypes
 from ridgeline.kernels.builder.values import Value, mlir_type, select
 from ridgeline.passes.frontend.nests import as_index, extent, in_own_dispatch

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from iree.compiler import ir
-from iree.compiler.dialects import flow, linalg, tensor
+from iree.compiler.dialects import flow, tensor
 
+from ridgeline.dialects.lazy import linalg
 from ridgeline.ir.dtypes import INDEX, DType
 from ridgeline.kernels.builder.values import Value, constant, mlir_type
 from ridgeline.passes.analysis.handles import DYNAMIC, definer, dtype_of

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cmp_to_key
+from functools import cached_property, cmp_to_key
 
 from iree.compiler import ir
 
@@ -46,7 +46,7 @@ class Group:
     def leader(self) -> Site:
         return self.sites[-1]
 
-    @property
+    @cached_property
     def principal(self) -> Site:
         """The site that names the kernel: the last that reduces, or else does more than copy."""
 

@@ -1,14 +1,20 @@
 """Brings a module from a file into this process, and back to a file."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from iree.compiler import ir
 
 from ridgeline.driver.flags import Flags
 from ridgeline.driver.iree_tools import run_tool
 from ridgeline.driver.sources import keep_on_one_thread
+
+# The bindings search the disk for a dialect's classes at each op and value, until they find some.
+for _name in ("torch", "torch_c", "iree_linalg_ext"):
+    sys.modules.setdefault(f"iree.compiler.dialects.{_name}", ModuleType(_name))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from iree.compiler import api
+from iree.compiler.dialects import hal, stream  # noqa: F401  They load while it waits.
 
 from ridgeline.passes import embed_host_program, embed_transfers
 from ridgeline.passes.lowering.stubs import put_binaries, take_stubs

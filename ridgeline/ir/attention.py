@@ -6,6 +6,7 @@ From there on attention has one form, which can be merged, matched or cut up lik
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from ridgeline.ir.bodies import Apply, Body, Literal, Operand, Step
 from ridgeline.ir.dispatch import (
@@ -35,6 +36,7 @@ def has_attention_op(dispatch: Dispatch) -> bool:
     return any(isinstance(op, Opaque) and op.name == ATTENTION for op in dispatch.ops)
 
 
+@lru_cache(maxsize=1024)
 def spell_out(dispatch: Dispatch) -> Dispatch:
     """An op with a part that is not understood stays as it is."""
     if not has_attention_op(dispatch):

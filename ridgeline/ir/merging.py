@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ridgeline.ir.bodies import Body, Extract, Operand, ScalarArgument
@@ -52,6 +52,19 @@ def merge(
     If it `reindexes`, it also splits loops whose indices are used as numbers, and the consumer may
     load windows of a result.
     """
+    return _merge(producer, consumer, tuple(same.items()), frozenset(kept), reindexes)
+
+
+# Each layer of a model has the same pairs, and selection and lowering both merge them.
+@lru_cache(maxsize=1024)
+def _merge(
+    producer: Dispatch,
+    consumer: Dispatch,
+    pairs: tuple[tuple[int, int], ...],
+    kept: frozenset[int],
+    reindexes: bool,
+) -> Dispatch | None:
+    same = dict(pairs)
     updated = {b.id for b in consumer.buffers if b.id in same and b.access == "readwrite"}
     rewritten = {store.view.buffer.id for store in consumer.stores if store.view.is_dense}
     if updated and kept:

@@ -54,10 +54,7 @@ def unlowerable_kernel(monkeypatch):
 
 
 def test_only_the_kernel_that_fails_falls_back(unlowerable_kernel, monkeypatch):
-    monkeypatch.setattr("ridgeline.driver.units._CORES", 1)
-    monkeypatch.setattr(
-        "ridgeline.driver.units._MOST_BATCHES_PER_CORE", 1
-    )  # The two share a batch.
+    monkeypatch.setattr("ridgeline.driver.units._batches", lambda units: [units])
     with pytest.warns(ridgeline.KernelFallbackWarning, match="left bad_dispatch_0") as caught:
         compiled = ridgeline.compile(TWO_KERNELS, target="h100")
     assert len(caught) == 1
