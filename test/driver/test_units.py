@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 import ridgeline
-from ridgeline.driver import units
+from ridgeline.driver import unit_pipelines, units
 from ridgeline.passes import select_kernels
 from ridgeline.passes.lowering.units import Specification
 from ridgeline.runtime.vmfb import Vmfb
+from ridgeline.tools import ridge_bench
 from support.amd.llvm import llvm_folder
 from support.commands import DOUBLE
-from support.same_code import kernels_of
+from support.same_code import kernels_in_pack, kernels_of
 
 IN_THE_MODULE = ["--iree-hal-link-executables=true"]
 
@@ -80,6 +81,21 @@ def test_a_unit_has_the_code_and_the_abi_of_a_kernel_in_the_module(target, rows,
     assert [replace(e, **anywhere) for e in ours.entries] == [
         replace(e, **anywhere) for e in irees.entries
     ]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("target", ["h100", "a100"])
+def test_the_passes_that_a_unit_skips_change_no_kernel_of_the_check_suite(
+    target, tmp_path, monkeypatch
+):
+    def kernels(pack):
+        flags = "--suite=check", "--count=1", f"--target={target}", f"-o={pack}"
+        assert ridge_bench.main(["pack", *flags]) == 0
+        return sorted(kernels_in_pack(pack))
+
+    fewer = kernels(tmp_path / "fewer.pack")
+    monkeypatch.setattr(units, "unit_pipeline", lambda _: unit_pipelines._WHOLE)
+    assert fewer and fewer == kernels(tmp_path / "all.pack")
 
 
 def test_a_second_compilation_neither_searches_nor_generates(cache, work):

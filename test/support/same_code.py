@@ -44,6 +44,12 @@ def kernels_of(vmfb):
     return kernels
 
 
+def kernels_in_pack(pack):
+    with zipfile.ZipFile(pack) as archive:
+        modules = [archive.read(name) for name in archive.namelist() if name.endswith(".vmfb")]
+    return [kernel for module in modules for kernel in kernels_of(module)]
+
+
 def _ptx_kernels(ptx):
     # Labels, jump tables and arrays are numbered by the function's place.
     ptx = re.sub(r"(\$L__BB|JTI|__local_depot)\d+", r"\1", re.sub(r"\s*//.*", "", ptx))
@@ -114,9 +120,7 @@ class Revision:
     def check_suite(self, target, count):
         flags = "--suite=check", f"--count={count}", f"--target={target}"
         pack = self._output(f"{target}-{count}.pack", "ridge-bench", "pack", *flags)
-        with zipfile.ZipFile(pack) as archive:
-            modules = [archive.read(name) for name in archive.namelist() if name.endswith(".vmfb")]
-        return [kernel for module in modules for kernel in kernels_of(module)]
+        return kernels_in_pack(pack)
 
     def program(self, target, path):
         name = f"{target}-{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}.vmfb"

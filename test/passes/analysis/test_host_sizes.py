@@ -119,6 +119,14 @@ def test_long_chains_and_growing_formulas_are_read():
     assert len(formulas(squares, "%s30")[0].terms) < 200
 
 
+def test_a_long_sum_is_read_whole_and_in_part():
+    body = "%v0 = arith.addi %rows, %rows : index\n" + "\n".join(
+        f"%v{i + 1} = arith.addi %v{i}, %columns : index" for i in range(3000)
+    )
+    expected = [size(ROWS) * 2 + size(COLUMNS) * count for count in (3000, 7)]
+    assert formulas(body, "%v3000", "%v7") == expected
+
+
 def test_an_unknown_number_is_a_size_only_where_it_sizes_a_tensor():
     source = """
     flow.executable private @e { flow.executable.export public @f }
