@@ -1,6 +1,6 @@
 """The largest of MLIR's own dialects, each loaded at its first use.
 
-Loading them all takes as long as all of our own modules, for which IREE's first half would have to wait.
+Together they take as long to load as our own modules, and IREE's first half would wait for that.
 """
 
 from importlib import import_module

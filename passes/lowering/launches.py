@@ -5,6 +5,7 @@ IREE lowers such an executable as it stands.
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from iree.compiler import ir
@@ -215,6 +216,7 @@ class _Host:
         self._tied = tied
         self._interfaces = interfaces
         self._written: dict[Buffer, ir.Value] = {}
+        self._shaped = cache(self._emit_shape)
         self._symbols = {
             symbol: Value(value, dtype(str(value.type))).to(INDEX)
             for symbol, value in group.symbols.items()
@@ -258,7 +260,7 @@ class _Host:
         shaped = self._shaped(buffer)
         return flow.TensorAllocaOp(shaped.type, shaped.dynamic_sizes).result
 
-    def _shaped(self, buffer: Buffer) -> _Shaped:
+    def _emit_shape(self, buffer: Buffer) -> _Shaped:
         shape = buffer.shape
         if buffer.contents is not None:
             return _Shaped(ir.Type.parse(f"tensor<{len(buffer.contents)}xi8>"), [])
