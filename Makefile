@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-long test-models test-amd hip-stand-in same-code lint check-wheel
+.PHONY: demo test test-long test-models test-ops test-amd hip-stand-in same-code lint check-wheel
 
 demo: $(INSTALLED)
 	"$(BIN)/python" examples/demo.py
@@ -25,6 +25,10 @@ hip-stand-in: $(INSTALLED)
 # Needs the `models` extra.
 test-models: $(INSTALLED)
 	"$(BIN)/pytest" --numprocesses=2 -m 'sweep or not sweep' test/models
+
+# PyTorch's own samples of its ops, through `torch.compile`. OPS takes the script's arguments.
+test-ops: $(INSTALLED)
+	PYTHONPATH=test "$(BIN)/python" -P -m support.opinfo --jobs 2 $(OPS)
 
 # For refactors: the check suite and any PROGRAMS must compile to the same PTX and ISA as at BASE.
 BASE ?= HEAD

@@ -13,11 +13,13 @@ from ridgeline.passes import (
     embed_costs,
     embed_host_program,
     estimate_costs,
+    gather_preludes,
     guard_updates,
     inline_indices,
     inline_positions,
     isolate_padding,
     isolate_updates,
+    isolate_vectors,
     keep_sorted_keys,
     lower_kernels,
     mask_scatters,
@@ -34,6 +36,7 @@ from ridgeline.passes.options import Options
 Pass: TypeAlias = Callable[[ir.Operation, Options], None]
 
 _FLOW_PASSES: Mapping[str, Pass] = {
+    gather_preludes.NAME: gather_preludes.run,
     guard_updates.NAME: guard_updates.run,
     clone_masks.NAME: clone_masks.run,
     estimate_costs.NAME: estimate_costs.run,
@@ -52,6 +55,7 @@ PASSES: Mapping[str, Pass] = {
     crop_windows.NAME: crop_windows.run,
     assign_layouts.NAME: assign_layouts.run,
     isolate_padding.NAME: isolate_padding.run,
+    isolate_vectors.NAME: isolate_vectors.run,
     isolate_updates.NAME: isolate_updates.run,
     mask_scatters.NAME: mask_scatters.run,
     inline_indices.NAME: inline_indices.run,

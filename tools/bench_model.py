@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from ridgeline.bench.models.workers import compare
 from ridgeline.errors import RidgelineError
 from ridgeline.files import write_atomically
 from ridgeline.formats import model_results
-from ridgeline.formats.model_results import COMPILED, OURS, Outcome
+from ridgeline.formats.model_results import AUTOTUNED, BACKEND, COMPILED, EAGER, OURS, Outcome
 from ridgeline.report.spelling import printable
 from ridgeline.runtime import available_gpu, open_device
 from ridgeline.runtime.devices import host_target
@@ -25,6 +26,10 @@ from ridgeline.tools.progress import progress_bar
 
 _SHAPING = ("batch", "length", "dtype", "dynamic", "decode", "pretrained")
 _PACKAGES = ("ridgeline", "iree-base-compiler", "torch", "transformers", "timm")
+_TITLES = (
+    *("rms error", "max error", "launches", "kernel µs", "wall µs", "host µs"),
+    *("peak MB", "first call s"),
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -58,6 +63,7 @@ def add_parser(subparsers: Any) -> None:
         action="store_true",
         help="leave out that peer, which is slow to start",
     )
+    add("--max-autotune", action="store_true", help="add torch.compile in that mode as a peer")
     add("--jobs", type=positive_integer, default=1, metavar="N", help="models to compile at once")
     add = parser.add_argument_group("output").add_argument
     add("--top", type=natural, default=5, metavar="N", help="dispatches to list (default 5)")
@@ -70,13 +76,16 @@ def run(arguments: argparse.Namespace) -> int:
     check_destinations([arguments.output_json], [model.source for model in models.values()])
     device = arguments.device or available_gpu() or "cpu"
     card = open_device(device).name
+    peers = {
+        EAGER: True,
+        COMPILED: not arguments.no_torch_compile,
+        AUTOTUNED: arguments.max_autotune,
+    }
     settings = Settings(
         device,
         target=arguments.target or (CPU if device == "cpu" else host_target()).name,
         flags=tuple(arguments.flag),
-        runners=tuple(
-            r for r in Settings.runners if r != COMPILED or not arguments.no_torch_compile
-        ),
+        runners=(*(peer for peer, is_wanted in peers.items() if is_wanted), OURS, BACKEND),
     )
     versions = dict(_versions())
     print(f"{card}; {', '.join(map(' '.join, versions.items()))}", flush=True)
@@ -116,11 +125,11 @@ def _table(outcome: Outcome, top: int) -> Iterator[str]:
     if outcome.failure:
         yield printable(f"  {outcome.failure}")
         return
-    titles = "rms error", "max error", "launches", "kernel µs", "wall µs", "host µs", "first call s"
-    yield _line("", titles)
+    yield _line("", _TITLES)
     for run in outcome.runs:
         errors = f"{run.rms_error:.1e}", f"{run.max_error:.1e}"
-        counts = (_number(x) for x in (run.launches, run.kernel_us, run.wall_us, run.host_us))
+        peak_mb = run.peak_bytes and run.peak_bytes / 1e6
+        counts = map(_number, (run.launches, run.kernel_us, run.wall_us, run.host_us, peak_mb))
         yield _line(run.runner, [*errors, *counts, f"{run.first_call_s:.1f}"])
     if top:
         yield _line("kernel", ["launches", "µs", "estimate µs"]) + "  our costliest dispatches"
@@ -131,15 +140,17 @@ def _table(outcome: Outcome, top: int) -> Iterator[str]:
 
 def _speeds(outcomes: Sequence[Outcome], runners: Sequence[str]) -> Iterator[str]:
     models = [{run.runner: run for run in outcome.runs} for outcome in outcomes]
-    for peer in (runner for runner in runners if runner != OURS and models):
+    peers = [runner for runner in runners if runner not in (OURS, BACKEND) and models]
+    for own, peer in product((OURS, BACKEND), peers):
         speeds = []
         for clock in ("kernel", "wall"):
-            times = [[getattr(runs[r], f"{clock}_us") for r in (peer, OURS)] for runs in models]
+            times = [[getattr(runs[r], f"{clock}_us") for r in (peer, own)] for runs in models]
             if all(map(all, times)):
                 speed = statistics.geometric_mean(theirs / ours for theirs, ours in times)
                 speeds.append(f"{speed:.2f}x by {clock} time")
         mean = f" (geometric mean of {len(models)})" if len(models) > 1 else ""
-        yield f"Speed against {peer}: {', '.join(speeds)}{mean}"
+        route = " through the back end" if own == BACKEND else ""
+        yield f"Speed against {peer}{route}: {', '.join(speeds)}{mean}"
 
 
 def _line(label: str, cells: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ridgeline.passes.frontend.table import RULES, Op, Replacement, rule
+from ridgeline.passes.frontend.table import RULES, Op, Replacement, add_rule, rule
 from ridgeline.passes.frontend.tensors import (
     F32,
     HALVES,
@@ -58,6 +58,8 @@ for _operator, _name in _OPERATORS.items():
 
 def _in_f32(op: Op) -> Replacement:
     source, results = op.arguments[0], [result for result in op.results if result]
+    if "softmax" in op.name and source.rank == 0:
+        return (source - source).to(results[0].dtype) + 1  # IREE would never end.
     if source.dtype not in HALVES or results[0].dtype not in HALVES:
         return None
     has_dtype = op.name.startswith(("aten.sum", "aten.mean", "aten.softmax"))
@@ -75,6 +77,29 @@ for _name in (
     *("softmax.int", "_softmax", "avg_pool1d", "avg_pool2d", "avg_pool3d"),
 ):
     RULES[f"aten.{_name}"] = _in_f32
+
+
+def _with_a_wide_number(op: Op) -> Replacement:
+    """IREE rounds the number to the tensor's type, in which 1e5 may be infinite and 1e-8 zero."""
+    number = op.arguments[1]
+    is_safe = isinstance(number, int | float) and (number == 0 or 2**-14 <= abs(number) <= 65504)
+    return None if is_safe else _in_f32(op)
+
+
+for _name in ("add", "sub", "rsub", "mul", "div"):
+    add_rule(f"aten.{_name}.Scalar", _with_a_wide_number)
+
+
+def _arange(op: Op) -> Replacement:
+    """IREE counts in the result's type."""
+    if (result := op.results[0]) is None or result.dtype not in HALVES:
+        return None
+    numbers, name = op.arguments[:-4], op.name.removeprefix("aten.")
+    return aten(name, *numbers, None, None, None, None, result=replace(result, dtype=F32))
+
+
+for _name in ("arange", "arange.start", "arange.start_step"):
+    RULES[f"aten.{_name}"] = _arange
 
 
 def _adaptive_avg_pool(op: Op) -> Replacement:
@@ -234,3 +259,17 @@ def _extremum_and_position(extremum: str, x: Tensor, dim: int, keepdim: bool) ->
 for _name in ("max", "min"):
     rule(f"aten.arg{_name}")(partial(_position, _name))
     rule(f"aten.{_name}.dim")(partial(_extremum_and_position, _name))
+
+
+@rule("aten.reciprocal")
+def reciprocal(x: Tensor) -> Replacement:
+    """IREE asserts that no element is zero, which keeps even an unused one in the program."""
+    return full([], 1.0, x.dtype) / x if x.is_float else None
+
+
+@rule("aten.matmul")
+def vector_product(left: Tensor, right: Tensor) -> Replacement:
+    """IREE does not multiply a vector and a batch of matrices."""
+    if left.rank == 1 and right.rank > 2:
+        return (left.unsqueeze(0) @ right).squeeze(-2)
+    return (left @ right.unsqueeze(1)).squeeze(-1) if right.rank == 1 and left.rank > 2 else None

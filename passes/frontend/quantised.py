@@ -12,7 +12,7 @@ from iree.compiler import ir
 
 from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.frontend.onnx import matmul_integer
-from ridgeline.passes.frontend.table import RULES, Op, Replacement, rule, source_name
+from ridgeline.passes.frontend.table import Op, Replacement, add_rule, rule, source_name
 from ridgeline.passes.frontend.tensors import F32, Tensor, arange, emit, from_value, matmul, where
 
 _I32 = "si32"
@@ -83,7 +83,7 @@ def _on_bytes(name: str, op: Op) -> Replacement:
 
 
 for _name in ("add.Scalar", "add.Tensor", "sub.Scalar", "sub.Tensor", "rsub.Scalar", "mul.Scalar"):
-    RULES[f"aten.{_name}"] = partial(_on_bytes, _name)
+    add_rule(f"aten.{_name}", partial(_on_bytes, _name))
 
 
 @rule("onnx.MatMulNBits")

@@ -44,6 +44,12 @@ def source_name(op: ir.Operation) -> str:
     return str(name).removeprefix("torch.")
 
 
+def add_rule(name: str, new: Rule) -> None:
+    """An op may have several rules. Each is tried where those before it leave the op as it is."""
+    earlier = RULES.get(name)
+    RULES[name] = new if earlier is None else lambda op: earlier(op) or new(op)
+
+
 def rule(*names: str) -> Callable[[Function], Function]:
     """Enters a function of an op's arguments, and of its ONNX attributes by keyword.
 

@@ -19,6 +19,9 @@ from ridgeline.passes.fusion.groups import Group, form_groups
 IsProposed: TypeAlias = Callable[[Group, Group], bool]
 IsGain: TypeAlias = Callable[[Group, Sequence[Group]], bool]
 
+# The attribute with which `gather_preludes` marks a site.
+PRELUDE = "ridge.prelude"
+
 # These bound the work for each site, so that it stays linear in their number.
 _MOST_SITES = 32
 _NEAREST_READERS = 4
@@ -55,16 +58,16 @@ class _Cover:
         return _in_order(g for op, g in self._group_of.items() if op == g.leader.op)
 
     def join_siblings(self) -> None:
-        readers: dict[ir.Value, deque[ir.Operation]]
+        readers: dict[ir.Value | None, deque[ir.Operation]]
         readers = defaultdict(lambda: deque(maxlen=_NEAREST_READERS))
 
         def siblings(group: Group) -> Iterator[ir.Operation]:
-            return (op for tensor in group.inputs for op in readers[origin(tensor)])
+            return (op for source in _sources(group) for op in readers[source])
 
         for group in self.groups:
             self._grow(group, siblings)
-            for tensor in set(map(origin, group.inputs)):
-                readers[tensor].append(group.leader.op)
+            for source in _sources(group):
+                readers[source].append(group.leader.op)
 
     def join_producers(self) -> None:
         for group in self.groups:
@@ -89,6 +92,12 @@ class _Cover:
                 joined = _as_one(form_groups(sites, Group.followed_by, (), ()))
                 if joined and self._is_gain(joined, (other, group)):
                     yield joined
+
+
+def _sources(group: Group) -> set[ir.Value | None]:
+    """What siblings have in common. Preludes all have None."""
+    is_prelude = all(PRELUDE in site.op.attributes for site in group.sites)
+    return {*map(origin, group.inputs), *([None] if is_prelude else ())}
 
 
 def _producers(group: Group) -> Iterator[ir.Operation | None]:

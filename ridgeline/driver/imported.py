@@ -34,6 +34,7 @@ def passes_for(program: Path, request: Request) -> list[str]:
     elif request.options.kernels:
         signs["assign_layouts"] = _CONVOLUTIONS
         signs["isolate_padding"] = [*_CONVOLUTIONS, *_POOLS]
+        signs["isolate_vectors"] = _CONVOLUTIONS
         signs["inline_positions"] = _SORTS
     if "inline_positions" not in signs:
         signs["keep_sorted_keys"] = _SORTS

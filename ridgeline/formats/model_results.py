@@ -7,6 +7,8 @@ from ridgeline.formats.codec import to_data
 
 FORMAT = 1
 OURS, EAGER, COMPILED = "ridgeline", "eager", "torch.compile"
+# Ours under `torch.compile`, where `OURS` is an exported module; and the peer when it tunes.
+BACKEND, AUTOTUNED = "back end", "max-autotune"
 
 # Two right programs round differently, so neither's error bounds the other's exactly.
 _ERROR_ALLOWANCE = 2.0
@@ -19,6 +21,7 @@ class Run:
     """Errors are against the model in f32. `first_call_s` includes exporting and compiling.
 
     A call's results are complete after `wall_us`. One that does not block returns after `host_us`.
+    `peak_bytes` is the most GPU memory that it has allocated, with the weights and the inputs.
     """
 
     runner: str
@@ -29,6 +32,7 @@ class Run:
     kernel_us: float | None = None
     wall_us: float | None = None
     host_us: float | None = None
+    peak_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -55,12 +59,16 @@ class Outcome:
     def verdict(self) -> str:
         if self.failure:
             return "failed"
-        runs = {run.runner: run for run in self.runs}
-        ours, eager = runs[OURS], runs[EAGER]
-        pairs = (ours.rms_error, eager.rms_error), (ours.max_error, eager.max_error)
-        is_close = all(own <= max(_ERROR_ALLOWANCE * peer, _F32_NOISE) for own, peer in pairs)
-        # Where eager PyTorch overflows too, its error allows anything.
-        return "ok" if is_close and ours.rms_error < 1 else "wrong"
+        eager = next(run for run in self.runs if run.runner == EAGER)
+        ours = (run for run in self.runs if run.runner in (OURS, BACKEND))
+        return "ok" if all(_is_right(run, eager) for run in ours) else "wrong"
+
+
+def _is_right(ours: Run, eager: Run) -> bool:
+    pairs = (ours.rms_error, eager.rms_error), (ours.max_error, eager.max_error)
+    is_close = all(own <= max(_ERROR_ALLOWANCE * peer, _F32_NOISE) for own, peer in pairs)
+    # Where eager PyTorch overflows too, its error allows anything.
+    return is_close and ours.rms_error < 1
 
 
 def to_json(command: str, card: str, versions: dict[str, str], outcomes: list[Outcome]) -> str:

@@ -15,15 +15,14 @@ from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx import GraphModule
 
 import ridgeline.report
-from ridgeline.driver.api import compile_or_recall
+from ridgeline.driver.api import compile, compile_or_recall
 from ridgeline.errors import RidgelineError
 from ridgeline.runtime import Module, load
 from ridgeline.torch import decompositions
 from ridgeline.torch.devices import device_of
 from ridgeline.torch.graphs import compile_graph
 
-# Each stands for its `--ridge-` flag.
-_OPTIONS = ("report", "tuning", "ranker", "kernels")
+_OPTIONS = ("report", "tuning", "flags")
 _reports = Counter[Path]()
 
 
@@ -38,6 +37,8 @@ def backend(
     options = options or {}
     for name in options.keys() - _OPTIONS:
         raise RidgelineError(f"unknown option {name!r}; Ridgeline's are {', '.join(_OPTIONS)}")
+    if isinstance(flags := options.get("flags"), str):
+        raise RidgelineError(f"flags must be a list of strings, such as [{flags!r}]")
 
     def compiler(traced: GraphModule, _inputs: Sequence[Any]) -> Any:
         with unset_fake_temporarily():
@@ -58,10 +59,14 @@ def backend(
 
 def _load(options: Mapping[str, Any], program: bytes, place: torch.device) -> Module:
     device = device_of(place)
-    flags = [f"--ridge-{name}={value}" for name, value in options.items() if name != "report"]
+    target = device.native.target.name
+    flags = [f"--ridge-tuning={options['tuning']}"] if "tuning" in options else []
     if torch.backends.cuda.matmul.fp32_precision == "tf32":
         flags.append("--ridge-allow-tf32")
-    vmfb = compile_or_recall(program, target=device.native.target.name, flags=flags)
+    if "flags" in options:  # They may ask for output that the cache does not hold.
+        vmfb = compile(program, target=target, flags=[*flags, *options["flags"]]).vmfb
+    else:
+        vmfb = compile_or_recall(program, target=target, flags=flags)
     module = load(vmfb, device=device)
     if "report" in options:
         assert module.report is not None

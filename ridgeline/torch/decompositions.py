@@ -23,13 +23,13 @@ from ridgeline.torch.layouts import is_empty
 aten = torch.ops.aten
 
 _ALSO_KEPT = {
-    *("aten.matmul", "aten.max_pool1d", "aten.max_pool2d", "aten.max_pool3d"),
-    *("aten.silu", "aten.hardswish", "aten.hardsigmoid", "aten.tril", "aten.triu"),
+    *("aten.max_pool1d", "aten.max_pool2d", "aten.max_pool3d"),
+    *("aten.silu", "aten.hardswish", "aten.hardsigmoid", "aten.tril", "aten.triu", "aten.roll"),
     *("aten._unsafe_view", "aten.transpose.int", "aten.split.Tensor", "aten.lift_fresh_copy"),
-    *("aten.zeros", "aten.ones", "aten.arange", "aten.arange.start", "aten.to.dtype"),
+    *("aten.zeros", "aten.ones", "aten.to.dtype"),
     *("aten.empty_like", "aten.zeros_like", "aten.ones_like", "aten.full_like"),
     *("aten.new_empty", "aten.new_zeros", "aten.new_ones", "aten.new_full"),
-    *("aten.max", "aten.min", "aten.reciprocal", "aten.sym_size.int"),
+    *("aten.max", "aten.min", "aten.sym_size.int"),
     "prims.convert_element_type",
 }
 # IREE lacks these, or imports them with another meaning.
@@ -39,7 +39,7 @@ _EXPANDED = [
     *(aten.native_batch_norm, aten.native_batch_norm_backward),
     *(aten.native_layer_norm, aten.native_layer_norm_backward),
     *(aten.native_group_norm, aten.native_group_norm_backward),
-    *(aten._adaptive_avg_pool2d, aten._log_softmax, aten.grid_sampler_2d, aten.squeeze.dims),
+    *(aten._adaptive_avg_pool2d, aten._log_softmax, aten.grid_sampler_2d),
     *(aten.upsample_nearest1d, aten.upsample_nearest2d, aten.upsample_nearest3d),
     *(aten.upsample_linear1d, aten.upsample_bilinear2d, aten.upsample_trilinear3d),
     *(aten.reflection_pad1d, aten.reflection_pad2d, aten.reflection_pad3d),
@@ -74,6 +74,7 @@ def table() -> dict[OpOverload, Callable[..., Any]]:
         **get_decompositions(_EXPANDED),
         aten._to_copy.default: _to_copy,
         aten.cat.default: _cat,
+        aten.squeeze.dims: _squeeze,
     }
 
 
@@ -91,6 +92,12 @@ def _to_copy(x: Tensor, dtype: Any = None, device: Any = None, **options: Any) -
     if device not in (None, x.device) or options.get("pin_memory") or not keeps_layout:
         return NotImplemented
     return x.clone() if dtype in (None, x.dtype) else torch.ops.prims.convert_element_type(x, dtype)
+
+
+def _squeeze(x: Tensor, dims: Sequence[int]) -> Any:
+    for axis in sorted({dim % x.ndim for dim in dims if x.ndim}, reverse=True):
+        x = x.squeeze(axis)
+    return aten.alias(x)
 
 
 def _cat(parts: Sequence[Tensor], dim: int = 0) -> Any:

@@ -19,8 +19,13 @@ from ridgeline.torch.support import ON_THE_HOST, is_size, tensors_of, why_eager
 
 Loader = Callable[[bytes, torch.device], Module]
 
+_METADATA_CHECK = torch.ops.aten._assert_tensor_metadata.default
+
 
 def compile_graph(original: GraphModule, load: Loader) -> GraphModule:
+    # Dynamo's guards have checked as much, and each would make its tensor a result.
+    for node in original.graph.find_nodes(op="call_function", target=_METADATA_CHECK):
+        original.graph.erase_node(node)
     hoist_updates(original.graph)
     stages = _Planner(original.graph, load).plan()
     graph, outer = Graph(), dict[Node, Any]()

@@ -22,6 +22,7 @@ _TYPES = {
     *(torch.float16, torch.bfloat16, torch.float32),
     *(torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz),
 }
+_STACK = aten.stack.default
 _ATTENTION = (
     aten.scaled_dot_product_attention.default,
     aten._scaled_dot_product_flash_attention_for_cpu.default,
@@ -50,6 +51,9 @@ def why_eager(node: Node, device: torch.device, sizes: Sizes) -> str | None:
             return f"it uses {x.dtype if x.layout == torch.strided else x.layout}"
         if is_empty(x):
             return ON_THE_HOST if all(map(is_empty, results)) else "it has an empty operand"
+    takes_axis = any(argument.name == "dim" for argument in op._schema.arguments)
+    if takes_axis and operands and not operands[0].ndim and not is_view(node) and op is not _STACK:
+        return "it works along an axis of a tensor that has none"
     if free_unbacked_symbols([each.meta.get("val") for each in (node, *node.all_input_nodes)]):
         return "it depends on a size that is read from a tensor"
     if not all(sizes.knows(extent) for x in results for extent in x.shape):

@@ -1,5 +1,6 @@
 """Architectures as transformers and timm define them, on the CPU against eager PyTorch."""
 
+import copy
 from dataclasses import replace
 
 import pytest
@@ -26,9 +27,24 @@ def workload_of(model):
 def test_it_gives_eagers_outputs(name):
     model = ARCHITECTURES[name]
     workload = workload_of(model)
-    compiled = ridgeline.compile(export(workload.module, workload.inputs, workload.dynamic_shapes))
-    module = ridgeline.load(compiled, parameters=workload.module.state_dict())
+    compiled = ridgeline.compile(
+        workload.module, workload.inputs, dynamic_shapes=workload.dynamic_shapes
+    )
+    assert_gives_eagers_outputs(ridgeline.load(compiled).main, model, workload)
 
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_it_gives_them_under_torch_compile(name):
+    model = ARCHITECTURES[name]
+    workload = workload_of(model)
+    torch._dynamo.reset()
+    ours = torch.compile(copy.deepcopy(workload.module), backend="ridgeline", dynamic=model.dynamic)
+    with torch.no_grad():
+        assert_gives_eagers_outputs(ours, model, workload)
+
+
+def assert_gives_eagers_outputs(ours, model, workload):
     calls = [workload.inputs]
     if model.dynamic:
         calls.append(workload_of(replace(model, batch=2, length=77)).inputs)
@@ -40,7 +56,7 @@ def test_it_gives_eagers_outputs(name):
     for inputs in calls:
         expected = workload.module(*inputs)
         tolerance = 1e-4 * float(expected.square().mean().sqrt())
-        torch.testing.assert_close(module.main(*inputs), expected, rtol=0, atol=tolerance)
+        torch.testing.assert_close(ours(*inputs), expected, rtol=0, atol=tolerance)
 
 
 @pytest.mark.sweep

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ridgeline.formats.model_results import EAGER, OURS, Outcome, Run
+from ridgeline.formats.model_results import BACKEND, EAGER, OURS, Outcome, Run
 from ridgeline.tools.ridge_bench import main
 
 MLP = """
@@ -15,7 +15,7 @@ inputs = (torch.randn(5, 32).half(),)
 
 
 def test_a_file_is_measured_and_a_failure_does_not_stop_the_rest(tmp_path, capsys):
-    pytest.importorskip("iree.turbine")
+    pytest.importorskip("torch")
     broken, mlp, saved = tmp_path / "broken.py", tmp_path / "an mlp.py", tmp_path / "out.json"
     broken.write_text("model = 3")
     mlp.write_text(MLP)
@@ -27,9 +27,10 @@ def test_a_file_is_measured_and_a_failure_does_not_stop_the_rest(tmp_path, capsy
     assert "Speed against eager" in printed
     failed, measured = results["models"]
     assert (results["format"], failed["verdict"], measured["verdict"]) == (1, "failed", "ok")
-    eager, ours = measured["runs"]
-    assert 1e-5 < ours["rms_error"] < 2 * eager["rms_error"] < 2e-3
-    assert ours["kernel_us"] > 0 and ours["wall_us"] > 0
+    eager, ours, backend = measured["runs"]
+    for run in (ours, backend):
+        assert 1e-5 < run["rms_error"] < 2 * eager["rms_error"] < 2e-3 and run["wall_us"] > 0
+    assert ours["kernel_us"] > 0
     assert any("matmul_5x48x32" in dispatch["name"] for dispatch in measured["dispatches"])
 
 
@@ -56,4 +57,6 @@ def test_bad_arguments(arguments, message, capsys):
     ],
 )
 def test_the_verdict_allows_twice_eagers_error(ours, eager, verdict):
-    assert Outcome("m", (Run(EAGER, *eager, 0), Run(OURS, *ours, 0))).verdict == verdict
+    for judged, other in ((OURS, BACKEND), (BACKEND, OURS)):
+        runs = Run(EAGER, *eager, 0), Run(judged, *ours, 0), Run(other, 0, 0, 0)
+        assert Outcome("m", runs).verdict == verdict

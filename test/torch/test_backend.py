@@ -43,6 +43,15 @@ def test_changes_to_weights_are_seen_without_compiling_again(device, modules):
     assert len(modules) == 1
 
 
+@pytest.mark.gpu
+def test_filters_and_batch_norms_that_share_launches():
+    model = nn.Sequential()
+    for width in (16, 24, 32, 40, 64):
+        model.extend([nn.LazyConv2d(width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU()])
+    model(x := torch.randn(4, 16, 12, 12) * 5)
+    assert_as_eager(model.cuda().eval(), x, device="cuda", atol=1e-4, rtol=1e-4)
+
+
 def test_results_have_eagers_strides_and_share_memory_as_eagers_do(device):
     def function(x, image, gaps, repeats, small):
         y = x.t() + 1

@@ -24,7 +24,7 @@ class Counting(nn.Module):
     def forward(self, x, shift, gain=2):
         self.calls += 1
         self.total += x.sum(0)
-        y = self.second(self.first(x)) * gain + self.table[self.calls] + self.total
+        y = self.second(self.first(x)) * gain + self.table[self.calls[None]] + self.total
         return {"y": y + self.half_one * self.flags, "none": None, "bytes": shift + 100}
 
 

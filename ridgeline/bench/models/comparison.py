@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 import ridgeline
 from ridgeline.bench.models.suite import Model, Settings
 from ridgeline.bench.models.workloads import Workload, build
-from ridgeline.formats.model_results import EAGER, OURS, Dispatch, Run
+from ridgeline.formats.model_results import AUTOTUNED, BACKEND, COMPILED, EAGER, OURS, Dispatch, Run
 from ridgeline.formats.report import Latency, Measurement
 from ridgeline.ir.sizes import input_symbol_name
 from ridgeline.measure.profilers.cupti import has_cupti, time_kernels
@@ -23,11 +23,11 @@ from ridgeline.measure.timing import Profile, measure_host_time, measure_latency
 from ridgeline.report import sizing
 from ridgeline.report.rows import measured_rows
 from ridgeline.runtime import Module, open_device
-from ridgeline.torch.export import export
 
 # `torch.compile` warms up on its first call, and records its CUDA graph on the second.
 _CALLS_TO_SETTLE = 3
 _MOST_CALLS = 200
+_MODES = {COMPILED: "reduce-overhead", AUTOTUNED: "max-autotune"}
 
 
 class Comparison:
@@ -43,13 +43,7 @@ class Comparison:
         expected = _in_f32(self._workload)
         torch.cuda.empty_cache()
         for runner in settings.runners:
-            start = time.perf_counter()
-            call = partial(self._runnable(runner), *self._workload.inputs)
-            errors = _errors(tree_leaves(call()), expected)
-            self._runs[runner] = Run(runner, *errors, first_call_s=time.perf_counter() - start)
-            self._calls[runner] = call
-            for _ in range(_CALLS_TO_SETTLE - 1):
-                call()
+            self._runs[runner] = self._start(runner, expected)
         # Other models may be waiting for this memory.
         torch.cuda.empty_cache()
 
@@ -84,17 +78,45 @@ class Comparison:
             self._module, inputs, walls[OURS].latency, profiles[OURS]
         )
 
+    def _start(self, runner: str, expected: Sequence[Tensor]) -> Run:
+        """Compilers try things out on the first call, so memory is watched from the second on."""
+        before_bytes, start = torch.cuda.memory_allocated(), time.perf_counter()
+        call = self._calls[runner] = partial(self._runnable(runner), *self._workload.inputs)
+        errors = _errors(tree_leaves(call()), expected)
+        run = Run(runner, *errors, first_call_s=time.perf_counter() - start)
+        if self._device.driver.open_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        for _ in range(_CALLS_TO_SETTLE - 1):
+            call()
+        if not self._device.driver.open_gpu:
+            return run
+        own_bytes = torch.cuda.max_memory_allocated() - before_bytes
+        return replace(run, peak_bytes=own_bytes + self._shared_bytes(runner))
+
+    def _shared_bytes(self, runner: str) -> int:
+        """The inputs and the weights. An exported module has its own, in IREE's memory."""
+        inputs = sum(x.nbytes for x in self._workload.inputs)
+        if runner == OURS:
+            return int(inputs + self._device.allocator.statistics["device_bytes_peak"])
+        return int(inputs + sum(x.nbytes for x in self._workload.module.parameters()))
+
     def _runnable(self, runner: str) -> Any:
-        module = _copy(self._workload.module, Tensor.cpu if runner == OURS else Tensor.detach)
-        if runner != OURS:
-            return module if runner == EAGER else torch.compile(module, mode="reduce-overhead")
-        inputs = [x.cpu() for x in self._workload.inputs]
-        program = export(module.cpu(), inputs, self._workload.dynamic_shapes)
-        compiled = ridgeline.compile(
-            program, target=self._settings.target, flags=self._settings.flags
-        )
-        self._module = ridgeline.load(compiled, device=self._device, parameters=module.state_dict())
-        return self._module.main
+        workload, settings = self._workload, self._settings
+        if runner == OURS:
+            compiled = ridgeline.compile(
+                workload.module,
+                workload.inputs,
+                dynamic_shapes=workload.dynamic_shapes,
+                target=settings.target,
+                flags=settings.flags,
+            )
+            self._module = ridgeline.load(compiled, device=self._device)
+            return self._module.main
+        module = _copy(workload.module, Tensor.detach)
+        if runner == BACKEND:
+            options = {"flags": settings.flags} if settings.flags else None
+            return torch.compile(module, backend="ridgeline", options=options)
+        return module if runner == EAGER else torch.compile(module, mode=_MODES[runner])
 
 
 def _copy(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> nn.Module:

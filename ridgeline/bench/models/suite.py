@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ridgeline.formats.model_results import COMPILED, EAGER, OURS
+from ridgeline.formats.model_results import BACKEND, COMPILED, EAGER, OURS
 
 
 @dataclass(frozen=True)
@@ -66,5 +66,5 @@ class Settings:
     device: str
     target: str
     flags: tuple[str, ...] = ()
-    runners: tuple[str, ...] = (EAGER, COMPILED, OURS)
+    runners: tuple[str, ...] = (EAGER, COMPILED, OURS, BACKEND)
     budget_s: float = 0.3

@@ -49,6 +49,7 @@ class Replayer:
         prepare = partial(prepare_replay, residents, signature, check_sizes)
         self._replay_for = lru_cache(_MOST_REPLAYS)(prepare)
         self._read_torch = TorchReader().read
+        self._last: tuple[object, Scalars, Replay | str] = None, (), ""
         self._epoch = -1
 
     def call(self, arguments: Sequence[Any], blocking: bool, reading: TorchReading | None) -> Any:
@@ -115,7 +116,11 @@ class Replayer:
         blocking: bool,
     ) -> list[Any]:
         types, addresses = reading
-        replay = self._replay_for(memory, types, scalars)
+        # Hundreds of weights take longer to hash than the rest of the call takes.
+        last_types, last_scalars, replay = self._last
+        if not types or types is not last_types or scalars != last_scalars:
+            replay = self._replay_for(memory, types, scalars)
+            self._last = types, scalars, replay
         if isinstance(replay, str):
             raise NotReplayable(replay)
         plan, makers, results = replay

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import compress, count
+from operator import ne
 from typing import Any
 
 from ridgeline.runtime.gpus.gpu import Command, Copy, Fill, Gpu, Graph, Kernel, Launch
@@ -61,11 +63,10 @@ class Plan:
 
     def launch(self, addresses: list[Any], stream: int, is_captured: bool) -> None:
         """A graph takes a while to build, so sizes have to come a second time to get one."""
-        for slot, new in enumerate(addresses):
-            if new != self._addresses[slot]:
-                for words, position, offset in self._uses[slot]:
-                    words[position] = new + offset
-                self._stale |= self._users[slot]
+        for slot in compress(count(), map(ne, addresses, self._addresses)):
+            for words, position, offset in self._uses[slot]:
+                words[position] = addresses[slot] + offset
+            self._stale |= self._users[slot]
         self._addresses = addresses
         if is_captured or not (self.is_graph and self._was_launched):
             self._was_launched = True

@@ -1,0 +1,65 @@
+"""What weights cost on a GPU as arguments, beside the same model's as a module's globals."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import ridgeline
+from ridgeline.torch import backend
+from support.backend import compiled
+
+
+def program_of(model, inputs, monkeypatch):
+    programs = []
+
+    class Idle(dict):
+        def __missing__(self, name):
+            return self
+
+        def call(self, arguments, blocking):
+            pass
+
+    monkeypatch.setattr(backend, "_load", lambda _, program, __: programs.append(program) or Idle())
+    with torch.no_grad():
+        compiled(model)(*inputs)
+    (program,) = programs
+    return program
+
+
+def reports(model, inputs, monkeypatch):
+    exported = ridgeline.compile(model, inputs, target="h100").report
+    return exported, ridgeline.compile(program_of(model, inputs, monkeypatch), target="h100").report
+
+
+def launches(report):
+    own = (site for site in report.dispatches if site.function.startswith("main"))
+    return sum(len(site.launches) for site in own) + len(report.transfers)
+
+
+@pytest.mark.sweep
+def test_filters_and_batch_norms_share_a_few_launches(monkeypatch):
+    model = nn.Sequential()
+    for _ in range(6):
+        model.extend([nn.Conv2d(64, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU()])
+    inputs = (torch.randn(8, 64, 64, 64).half(),)
+    exported, ours = reports(model.half().eval(), inputs, monkeypatch)
+    assert launches(ours) <= launches(exported) + 2
+
+
+@pytest.mark.sweep
+def test_a_decode_step_has_the_same_kernels_and_copies_no_cache(monkeypatch):
+    pytest.importorskip("transformers")
+    from ridgeline.bench.models.suite import SUITE
+    from ridgeline.bench.models.workloads import build
+
+    config = {**SUITE["llama-1b-decode"].config, "num_hidden_layers": 2, "vocab_size": 512}
+    workload = build(replace(SUITE["llama-1b-decode"], config=config), "cpu")
+    exported, ours = reports(workload.module, workload.inputs, monkeypatch)
+    products = [
+        [site.kernel for site in report.dispatches if site.contraction_flops]
+        for report in (exported, ours)
+    ]
+    assert products[0] == products[1]
+    assert sum(each.bytes for each in ours.transfers) < 1000
