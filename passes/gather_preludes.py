@@ -63,7 +63,7 @@ def _is_imported_before(tensor: ir.Value, place: ir.Operation) -> bool:
     source = definer(before_reshapes(tensor))
     if source is None or source.name != "hal.tensor.import" or source.block != place.block:
         return False
-    return source.result.type.has_static_shape and source.is_before_in_block(place)
+    return bool(source.result.type.has_static_shape and source.is_before_in_block(place))
 
 
 def _reshapes(op: ir.Operation) -> list[ir.Operation]:

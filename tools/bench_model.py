@@ -129,8 +129,8 @@ def _table(outcome: Outcome, top: int) -> Iterator[str]:
     for run in outcome.runs:
         errors = f"{run.rms_error:.1e}", f"{run.max_error:.1e}"
         peak_mb = run.peak_bytes and run.peak_bytes / 1e6
-        counts = map(_number, (run.launches, run.kernel_us, run.wall_us, run.host_us, peak_mb))
-        yield _line(run.runner, [*errors, *counts, f"{run.first_call_s:.1f}"])
+        figures = run.launches, run.kernel_us, run.wall_us, run.host_us, peak_mb
+        yield _line(run.runner, [*errors, *map(_number, figures), f"{run.first_call_s:.1f}"])
     if top:
         yield _line("kernel", ["launches", "µs", "estimate µs"]) + "  our costliest dispatches"
     for each in outcome.dispatches[:top]:

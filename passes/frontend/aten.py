@@ -21,6 +21,7 @@ from ridgeline.passes.frontend.tensors import (
     integer,
     matmul,
     plus,
+    structured,
     where,
 )
 
@@ -57,7 +58,8 @@ for _operator, _name in _OPERATORS.items():
 
 
 def _in_f32(op: Op) -> Replacement:
-    source, results = op.arguments[0], [result for result in op.results if result]
+    source: Tensor = op.arguments[0]
+    results = [result for result in op.results if result]
     if "softmax" in op.name and source.rank == 0:
         return (source - source).to(results[0].dtype) + 1  # IREE would never end.
     if source.dtype not in HALVES or results[0].dtype not in HALVES:
@@ -259,6 +261,39 @@ def _extremum_and_position(extremum: str, x: Tensor, dim: int, keepdim: bool) ->
 for _name in ("max", "min"):
     rule(f"aten.arg{_name}")(partial(_position, _name))
     rule(f"aten.{_name}.dim")(partial(_extremum_and_position, _name))
+
+
+def _floor_divide(op: Op) -> Replacement:
+    """IREE takes the floor of the rounded quotient, which is one too many for 1 // 0.1."""
+    left, right, *mode = op.arguments
+    result = op.results[0]
+    if mode not in ([], ["floor"]) or result is None or result.dtype not in (*HALVES, F32):
+        return None
+    right = right.to(F32) if isinstance(right, Tensor) else full([], right, F32)
+    quotient = (left.to(F32) / right).apply("floor")
+    parts = [quotient, *(x.expand(quotient.sizes()) for x in (left.to(F32), right))]
+    type_ = quotient.type.builtin
+    return structured(
+        parts,
+        quotient.type,
+        [(quotient, axis) for axis in range(quotient.rank)],
+        f"""linalg.map ins(%in0, %in1, %in2 : {type_}, {type_}, {type_}) outs(%empty : {type_})
+          (%q: f32, %a: f32, %b: f32, %_: f32) {{
+            %zero = arith.constant 0.0 : f32
+            %one = arith.constant 1.0 : f32
+            %minus = arith.negf %a : f32
+            %excess = math.fma %q, %b, %minus : f32
+            %part = arith.divf %excess, %b : f32
+            %is_over = arith.cmpf ogt, %part, %zero : f32
+            %less = arith.subf %q, %one : f32
+            %y = arith.select %is_over, %less, %q : f32
+            linalg.yield %y : f32
+          }}""",
+    )
+
+
+for _name in ("div.Tensor_mode", "div.Scalar_mode", "floor_divide", "floor_divide.Scalar"):
+    RULES[f"aten.{_name}"] = _floor_divide
 
 
 @rule("aten.reciprocal")

@@ -193,20 +193,24 @@ def read_torch(tensors: Sequence[Any]) -> TorchReading | None:
 
 
 class TorchReader:
-    """`read_torch` for one function. Dynamo's guards quickly recognise tensors like the last."""
+    """`read_torch` for one function. Dynamo's guards quickly recognise tensors like the last.
 
-    def __init__(self) -> None:
+    The caller vouches that the first `settled` never change their shapes, strides and types.
+    """
+
+    def __init__(self, settled: int = 0) -> None:
+        self._settled = settled
         self._last: tuple[Callable[..., bool], Any, tuple[Any, ...]] = lambda *_: False, None, ()
 
     def read(self, tensors: Sequence[Any]) -> TorchReading | None:
         are_alike, address, types = self._last
-        if are_alike(*tensors):
+        if are_alike(*tensors[self._settled :]):
             addresses = list(map(address, tensors))
             return None if math.gcd(*addresses) % ALIGNMENT_BYTES else (types, addresses)
         if reading := read_torch(tensors):
             torch = sys.modules["torch"]
             guards = torch._C._dynamo.guards.TensorGuards(
-                *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+                *tensors[self._settled :], dynamic_dims_sizes=None, dynamic_dims_strides=None
             )
             self._last = guards.check, torch.Tensor.data_ptr, reading[0]
         return reading

@@ -21,6 +21,7 @@ from ridgeline.runtime import Module, load
 from ridgeline.torch import decompositions
 from ridgeline.torch.devices import device_of
 from ridgeline.torch.graphs import compile_graph
+from ridgeline.torch.pieces import GUARDED
 
 _OPTIONS = ("report", "tuning", "flags")
 _reports = Counter[Path]()
@@ -40,7 +41,9 @@ def backend(
     if isinstance(flags := options.get("flags"), str):
         raise RidgelineError(f"flags must be a list of strings, such as [{flags!r}]")
 
-    def compiler(traced: GraphModule, _inputs: Sequence[Any]) -> Any:
+    def compiler(traced: GraphModule, _inputs: Sequence[Any], is_guarded: bool = True) -> Any:
+        for node in traced.graph.find_nodes(op="placeholder"):
+            node.meta[GUARDED] = is_guarded
         with unset_fake_temporarily():
             return make_boxed_func(compile_graph(traced, partial(_load, options)).forward)
 
@@ -52,6 +55,7 @@ def backend(
     with _override_composite_implicit_decomp(dict.fromkeys(kept, _special_op_to_preserve_cia)):
         return aot_autograd(
             fw_compiler=compiler,
+            bw_compiler=lambda traced, inputs: compiler(traced, inputs, is_guarded=False),
             decompositions=decompositions.table(),
             keep_inference_input_mutations=True,
         )(graph, inputs)

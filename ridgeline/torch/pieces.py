@@ -12,13 +12,16 @@ import torch
 from torch import SymInt, Tensor
 from torch.fx import Graph, Node
 
-from ridgeline.runtime import Module
-from ridgeline.runtime.tensors import ALIGNMENT_BYTES
+from ridgeline.runtime import Function, Module
+from ridgeline.runtime.arguments import TorchReader, read_torch
 from ridgeline.torch.decompositions import aten
 from ridgeline.torch.importing import FUNCTION, import_graph
 from ridgeline.torch.layouts import axis_order, inverse
 from ridgeline.torch.sizes import Sizes, apply
 from ridgeline.torch.support import UPDATE, is_size, is_view
+
+# The key in a placeholder's `meta`.
+GUARDED = "ridgeline_guarded"
 
 
 class Piece:
@@ -45,7 +48,8 @@ class Piece:
         self._nodes = [node for node in nodes if node in needed]
         given = dict.fromkeys(x for n in self._nodes for x in n.all_input_nodes if x not in members)
         self._constants = [x for x in given if x.op == "get_attr"]
-        self.operands = [x for x in given if x.op != "get_attr" and _is_tensor(x)]
+        tensors = [x for x in given if x.op != "get_attr" and _is_tensor(x)]
+        self.operands = sorted(tensors, key=lambda node: not _is_guarded(node))
         self._scalars = [x for x in given if not _is_tensor(x) and x.op != "get_attr"]
         self.numbers: list[Node] = []
 
@@ -103,22 +107,22 @@ class Piece:
         arguments = [row_major(node, outer(node)) for node in self.operands]
         arguments += [row_major(node, tensor) for node, tensor in made.items()]
         written = [at for at, node in enumerate(self.operands) if node in self._updates]
-        graph.call_function(_launcher(module, written), (*arguments, *map(outer, self.numbers)))
+        reader = TorchReader(settled=sum(map(_is_guarded, self.operands)))
+        launch = _launcher(module[FUNCTION], reader, written)
+        graph.call_function(launch, (tuple(arguments), tuple(map(outer, self.numbers))))
         return made | {update: outer(target) for target, update in self._updates.items()}
 
 
-def _launcher(module: Module, written: list[int]) -> Callable[..., None]:
-    function = module[FUNCTION]
-
-    def launch(*arguments: Any) -> None:
-        # The runtime would update only its own copy of these.
-        if not (astray := [at for at in written if arguments[at].data_ptr() % ALIGNMENT_BYTES]):
-            function.call(arguments, blocking=False)
+def _launcher(function: Function, reader: TorchReader, written: list[int]) -> Callable[..., None]:
+    def launch(tensors: tuple[Tensor, ...], numbers: tuple[int, ...]) -> None:
+        if reading := reader.read(tensors):
+            function.call(tensors + numbers, False, reading)
             return
-        aligned = tuple(x.clone() if at in astray else x for at, x in enumerate(arguments))
-        function.call(aligned, blocking=False)
-        for at in astray:
-            arguments[at].copy_(aligned[at])
+        # The runtime copies what is off its alignment, and would update only the copy.
+        copies = {at: tensors[at].clone() for at in written if not read_torch([tensors[at]])}
+        function.call((*(copies.get(at, x) for at, x in enumerate(tensors)), *numbers), False)
+        for at, copy in copies.items():
+            tensors[at].copy_(copy)
 
     return launch
 
@@ -134,6 +138,11 @@ def _allocate(graph: Graph, sizes: Sizes, like: Tensor) -> Node:
     if all(isinstance(stride, int) for stride in like.stride()):
         return graph.call_function(torch.empty_strided, (shape, like.stride()), options)
     return graph.call_function(torch.empty_permuted, (shape, axis_order(like)), options)
+
+
+def _is_guarded(node: Node) -> bool:
+    """Whether Dynamo has checked its type, sizes and strides before the call."""
+    return bool(node.meta.get(GUARDED)) and all(type(n) is int for n in node.meta["val"].shape)
 
 
 def _is_tensor(node: Node) -> bool:

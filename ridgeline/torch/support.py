@@ -14,7 +14,7 @@ from ridgeline.torch.layouts import axis_order, is_empty
 from ridgeline.torch.sizes import Sizes
 
 UPDATE = aten.copy_.default
-# The reason for what costs nothing to leave to PyTorch, and so deserves no warning.
+# The reason for what no compiler would take from PyTorch, and so deserves no warning.
 ON_THE_HOST = "it is work for the host"
 
 _TYPES = {
@@ -37,6 +37,8 @@ def why_eager(node: Node, device: torch.device, sizes: Sizes) -> str | None:
     tensors = [*results, *operands]
     if not results or all(x.dtype == torch.float64 and not x.ndim for x in operands or results):
         return ON_THE_HOST  # That is how Dynamo passes a Python float.
+    if op is aten._to_copy.default and results[0].device != operands[0].device:
+        return ON_THE_HOST
     if op in _ATTENTION:
         if node.kwargs.get("dropout_p") or any(isinstance(x, float) and x for x in node.args):
             return "it has dropout"

@@ -17,6 +17,19 @@ def flags(*shape):
     return torch.rand(shape) > 0.4
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_numbers_quotients_and_odd_ranks(assert_as_eager, dynamic):
+    def function(half, ones, tenths, batch):
+        counted = torch.arange(0.5, 3000, dtype=torch.bfloat16)
+        quotients = ones // tenths, -ones // 0.1, torch.div(half, half[0], rounding_mode="floor")
+        products = ones @ batch, batch.mT @ ones
+        return half * 1e5, half / 1e5, counted, *quotients, *products, ones[0].softmax(0)
+
+    half = torch.tensor([1e-3, 0.25, -0.5]).half()
+    inputs = half, torch.ones(3), torch.tensor([0.1, -0.1, 0.5]), torch.randn(2, 3, 4)
+    assert_as_eager(function, *inputs, dynamic=dynamic)
+
+
 def test_bitwise_operators(assert_as_eager):
     def operators(p, q, m, n):
         return p & q, p | q, p ^ q, p & True, m & n, m | 5, m ^ 9, m << n, m >> n, m << 2, p & m

@@ -121,7 +121,7 @@ def _copied(values, convert=lambda x: x):
 
 
 def _judge(case, call, actual):
-    """An error against float64 may be twice eager's, and a rounding or two."""
+    """An error against float64 may be three times eager's, and a rounding or two."""
     function, *given = call
     arguments, keywords = _copied(given)
     expected = tree_leaves(function(*arguments, **keywords))
@@ -132,6 +132,7 @@ def _judge(case, call, actual):
             [v.sort(axis)[0], x.gather(axis, i).sort(axis)[0]] for v, i in (actual, expected)
         )
     arguments, keywords = _copied(given, lambda x: x.double() if x.dtype == case.dtype else x)
+    keywords = {k: torch.float64 if v is case.dtype else v for k, v in keywords.items()}
     try:
         exact = tree_leaves(function(*arguments, **keywords))
     except RuntimeError:

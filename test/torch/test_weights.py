@@ -18,7 +18,7 @@ def program_of(model, inputs, monkeypatch):
         def __missing__(self, name):
             return self
 
-        def call(self, arguments, blocking):
+        def call(self, *arguments):
             pass
 
     monkeypatch.setattr(backend, "_load", lambda _, program, __: programs.append(program) or Idle())

@@ -102,9 +102,10 @@ class Comparison:
 
     def _runnable(self, runner: str) -> Any:
         workload, settings = self._workload, self._settings
+        module = _copy(workload.module)
         if runner == OURS:
             compiled = ridgeline.compile(
-                workload.module,
+                module,
                 workload.inputs,
                 dynamic_shapes=workload.dynamic_shapes,
                 target=settings.target,
@@ -112,14 +113,13 @@ class Comparison:
             )
             self._module = ridgeline.load(compiled, device=self._device)
             return self._module.main
-        module = _copy(workload.module, Tensor.detach)
         if runner == BACKEND:
             options = {"flags": settings.flags} if settings.flags else None
             return torch.compile(module, backend="ridgeline", options=options)
         return module if runner == EAGER else torch.compile(module, mode=_MODES[runner])
 
 
-def _copy(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> nn.Module:
+def _copy(module: nn.Module, convert: Callable[[Tensor], Tensor] = Tensor.detach) -> nn.Module:
     """A model may update its buffers, so each runner has its own. They can share the weights."""
     weights = {id(x): nn.Parameter(convert(x), requires_grad=False) for x in module.parameters()}
     return copy.deepcopy(module, weights)

@@ -2,14 +2,14 @@
 
 // Each exponential reads only an argument and is needed by a later step. They share the first launch.
 // CHECK-LABEL: util.func public @chain
-// CHECK: flow.dispatch @{{[^(]*}}elementwise{{[^(]*}}(%{{[^,)]+}}, %{{[^,)]+}}, %{{[^,)]+}}, %{{[^,)]+}})
-// CHECK-NOT: flow.dispatch @{{[^(]*}}elementwise
+// CHECK: flow.dispatch @{{[^(]*}}_map_{{[^(]*}}(%{{[^,)]+}}, %{{[^,)]+}}, %{{[^,)]+}}, %{{[^,)]+}})
+// CHECK-NOT: flow.dispatch @{{[^(]*}}_map_
 // CHECK: util.return
 !t = tensor<64x64xf32>
 func.func private @step(%x: !t, %w: !t) -> !t {
   %e = tensor.empty() : !t
   %weights = flow.dispatch.region -> (!t) {
-    %t = linalg.exp ins(%w : !t) outs(%e : !t) -> !t
+    %t = linalg.map { math.exp } ins(%w : !t) outs(%e : !t)
     flow.return %t : !t
   }
   %y = linalg.matmul ins(%x, %weights : !t, !t) outs(%x : !t) -> !t
