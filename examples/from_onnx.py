@@ -4,8 +4,6 @@ Needs: pip install 'ridgeline[onnx]'
 """
 
 import argparse
-import subprocess
-import sys
 from pathlib import Path
 
 import ridgeline
@@ -18,12 +16,8 @@ def main() -> None:
     parser.add_argument("inputs", nargs="*", help="one for each input, such as 2x128xi64")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    source, vmfb = options.folder / "model.mlir", options.folder / "model.vmfb"
-
-    # This is `iree-import-onnx`. IREE lacks the older forms of many ops, so they are upgraded.
-    importer = [sys.executable, "-m", "iree.compiler.tools.import_onnx", "--opset-version=17"]
-    subprocess.run([*importer, options.model, "-o", source], check=True)
-    ridgeline.compile(source, target=ridgeline.local_target()).save(vmfb)
+    vmfb = options.folder / "model.vmfb"
+    ridgeline.compile(options.model, target=ridgeline.local_target()).save(vmfb)
 
     costs, measurement = ridgeline.measure_module(vmfb, inputs=options.inputs)
     for path in ("-", options.folder / "model.html"):

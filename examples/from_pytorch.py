@@ -1,13 +1,12 @@
 """Takes a PyTorch module to a .vmfb for this machine, checks it, and reports its measured costs.
 
-Needs: pip install 'ridgeline[turbine]'
+Needs: pip install 'ridgeline[torch]'
 """
 
 import argparse
 from pathlib import Path
 
 import torch
-from iree.turbine import aot
 from torch import nn
 
 import ridgeline
@@ -29,23 +28,16 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="receives the module, its weights and a report")
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    source, vmfb, weights = (folder / f"model.{suffix}" for suffix in ("mlir", "vmfb", "irpa"))
+    vmfb, weights = folder / "model.vmfb", folder / "model.irpa"
 
     torch.manual_seed(0)
     model = FeedForward(256).half().eval().requires_grad_(False)
     x = torch.randn(300, 256).half()
 
-    # The program only names its weights, so it compiles quickly and serves any checkpoint.
-    aot.externalize_module_parameters(model)
-    aot.save_module_parameters(weights, model)
-    aot.export(
-        model,
-        args=(x,),
-        dynamic_shapes={"x": {0: torch.export.Dim("batch", max=8192)}},
-        # Known bounds let Ridgeline leave out the kernels for other sizes.
-        import_symbolic_shape_expressions=True,
-    ).save_mlir(source)
-    ridgeline.compile(source, target=ridgeline.local_target()).save(vmfb)
+    # Known bounds let Ridgeline leave out the kernels for other sizes.
+    shapes = {"x": {0: torch.export.Dim("batch", max=8192)}}
+    compiled = ridgeline.compile(model, x, dynamic_shapes=shapes, target=ridgeline.local_target())
+    compiled.save(vmfb)  # The weights go beside it.
 
     actual = torch.from_numpy(ridgeline.load(vmfb, parameters=weights).main(x.numpy()))
     torch.testing.assert_close(actual, model(x), rtol=0.01, atol=0.01)

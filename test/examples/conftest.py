@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-_MODULES = {"onnx": "onnx", "turbine": "iree.turbine"}
+_MODULES = {"onnx": "onnx", "torch": "torch", "turbine": "iree.turbine"}
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import ridgeline
 
 @pytest.mark.sweep
 def test_from_pytorch(example, tmp_path):
-    printed = example("from_pytorch.py", tmp_path, extras=["turbine"])
+    printed = example("from_pytorch.py", tmp_path, extras=["torch"])
     assert "matches PyTorch" in printed
     assert "main(300x256xf16)" in printed
     assert "matmul_Dx1024x256" in (tmp_path / "model.html").read_text()

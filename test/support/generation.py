@@ -10,8 +10,9 @@ from support.architectures import GROUPED
 from support.pytorch import torch
 
 transformers = pytest.importorskip("transformers")
+pytest.importorskip("iree.turbine")
 
-example = SimpleNamespace(**run_path(Path(__file__).parents[2] / "examples" / "generate.py"))
+example = SimpleNamespace(**run_path(str(Path(__file__).parents[2] / "examples/generate.py")))
 
 
 def tiny_llama(dtype=torch.float32):
