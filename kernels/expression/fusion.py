@@ -217,7 +217,7 @@ class Fuser:
         fuser = Fuser(self._dispatch, len(tensor.shape))
         with suppress(Declined):
             read = fuser.step(fuser.element(tensor, axes(*range(len(tensor.shape)))))
-            if isinstance(read, Read) and read.layout.strides[-1:] == (1,):
+            if isinstance(read, Read) and read.layout.strides[-1:] == (size(1),):
                 return View(read.buffer, read.layout.offset, tensor.shape, read.layout.strides)
         raise Declined("it gathers from a tensor that it also computes")
 
