@@ -15,7 +15,7 @@ _DIVISIONS = ("arith.divsi", "arith.remsi")
 
 
 def with_runs_exposed(shape: Shape, expression: Expression) -> tuple[Shape, Expression]:
-    """The same work, unchanged unless that turns a gather of elements into one of runs or a read."""
+    """The same work, unchanged unless a gather of elements becomes one of runs, or a read."""
     if not _gathers(expression) or _takes_runs(expression):
         return shape, expression
     extents, simpler = shape, simplified(expression, Domain(shape))
