@@ -227,7 +227,10 @@ class _Host:
         numbers = [*sizes, *(self._group.operands[s.position] for s in interface.scalars)]
         numbers += [emit_size(s, self._symbols, I64).to(I32).ir for s in interface.host_sizes]
         passed = (*interface.read, *interface.updated)
-        if any(buffer.id in self._tied for buffer in interface.fresh):
+        # IREE merges like launches that read nothing, even if others go on to update their results.
+        updated = {buffer for each in self._interfaces for buffer in each.updated}
+        is_mergeable = not passed and not updated.isdisjoint(interface.fresh)
+        if is_mergeable or any(buffer.id in self._tied for buffer in interface.fresh):
             # All of them, to keep their order.
             self._written |= {buffer: self._allocate(buffer) for buffer in interface.fresh}
             passed += interface.fresh

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import ridgeline
-from support.backend import compiled
+from support.backend import assert_as_eager, compiled
 from support.generation import tiny_llama, torch
 
 from ridgeline.torch import backend  # isort: skip
@@ -32,6 +32,14 @@ def replayed(stand_in, monkeypatch):
     torch._dynamo.reset()
     with stand_in.configured(chip="gfx942"):
         yield functions
+
+
+def test_like_scatters_into_zeros_each_get_their_own(replayed):
+    def caches(rows, at, weights):
+        first = torch.zeros(9, 4).index_copy(0, at, rows)
+        return first, torch.zeros(9, 4).index_copy(0, at, weights @ first)
+
+    assert_as_eager(caches, torch.randn(2, 4), torch.tensor([1, 5]), torch.randn(2, 9))
 
 
 @pytest.mark.sweep
