@@ -8,8 +8,12 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo.source import FloatTensorSource, LocalSource
+from torch._dynamo.symbolic_convert import TensorifyState
 from torch._export.utils import _special_op_to_preserve_cia
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx import GraphModule
@@ -40,6 +44,7 @@ def backend(
         raise RidgelineError(f"unknown option {name!r}; Ridgeline's are {', '.join(_OPTIONS)}")
     if isinstance(flags := options.get("flags"), str):
         raise RidgelineError(f"flags must be a list of strings, such as [{flags!r}]")
+    _fix_attributes()
 
     def compiler(traced: GraphModule, _inputs: Sequence[Any], is_guarded: bool = True) -> Any:
         for node in traced.graph.find_nodes(op="placeholder"):
@@ -59,6 +64,23 @@ def backend(
             decompositions=decompositions.table(),
             keep_inference_input_mutations=True,
         )(graph, inputs)
+
+
+def _fix_attributes() -> None:
+    """`dynamic=True` would make each norm's epsilon a tensor to send to the GPU on every call."""
+    if torch._dynamo.config.assume_static_by_default:
+        return
+    sources = TracingContext.get().fake_mode.shape_env.var_to_sources
+    names = [
+        symbol.name
+        for symbol, (source, *_) in sources.items()
+        if isinstance(source, FloatTensorSource) and not isinstance(source.base, LocalSource)
+        if not TensorifyState.should_specialize(symbol.name)
+    ]
+    for name in names:
+        TensorifyState.specialize(name)
+    if names:
+        raise TensorifyScalarRestartAnalysis
 
 
 def _load(options: Mapping[str, Any], program: bytes, place: torch.device) -> Module:

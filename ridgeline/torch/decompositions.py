@@ -74,6 +74,7 @@ def table() -> dict[OpOverload, Callable[..., Any]]:
         **get_decompositions(_EXPANDED),
         aten._to_copy.default: _to_copy,
         aten.cat.default: _cat,
+        aten.kthvalue.default: _kth_value,
         aten.squeeze.dims: _squeeze,
     }
 
@@ -98,6 +99,14 @@ def _squeeze(x: Tensor, dims: Sequence[int]) -> Any:
     for axis in sorted({dim % x.ndim for dim in dims if x.ndim}, reverse=True):
         x = x.squeeze(axis)
     return aten.alias(x)
+
+
+def _kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    if not x.ndim:
+        return NotImplemented
+    parts = (each.narrow(dim, k - 1, 1) for each in torch.sort(x, dim=dim, stable=True))
+    dense = (each.clone(memory_format=torch.contiguous_format) for each in parts)
+    return tuple(each if keepdim else each.squeeze(dim) for each in dense)
 
 
 def _cat(parts: Sequence[Tensor], dim: int = 0) -> Any:

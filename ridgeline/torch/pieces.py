@@ -135,6 +135,8 @@ def _scalar_on(scalar: Tensor, device: torch.device) -> Tensor:
 def _allocate(graph: Graph, sizes: Sizes, like: Tensor) -> Node:
     shape = [sizes[extent] for extent in like.shape]
     options = {"dtype": like.dtype, "device": like.device}
+    if axis_order(like) is None:
+        return graph.call_function(torch.empty, (shape,), options)
     if all(isinstance(stride, int) for stride in like.stride()):
         return graph.call_function(torch.empty_strided, (shape, like.stride()), options)
     return graph.call_function(torch.empty_permuted, (shape, axis_order(like)), options)

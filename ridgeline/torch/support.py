@@ -60,7 +60,8 @@ def why_eager(node: Node, device: torch.device, sizes: Sizes) -> str | None:
         return "it depends on a size that is read from a tensor"
     if not all(sizes.knows(extent) for x in results for extent in x.shape):
         return "its result's size is not a sum, product or quotient of the inputs' sizes"
-    if op is aten.as_strided.default or not (is_view(node) or all(map(_is_dense, results))):
+    has_gaps = not is_view(node) and not all(map(_is_dense, results))
+    if op is aten.as_strided.default or (has_gaps and (op is UPDATE or _shows_its_strides(node))):
         return "it depends on its tensor's strides"
     if op is UPDATE and len({(x.dtype, str(x.shape)) for x in tensors}) > 1:
         return "it converts what it copies"
@@ -80,6 +81,16 @@ def is_view(node: Node) -> bool:
         return is_view(node.args[0])
     op = node.target
     return op is aten._unsafe_view.default or (isinstance(op, OpOverload) and op.is_view)
+
+
+def _shows_its_strides(node: Node) -> bool:
+    """An assignment to a slice is a copy with the slice's strides, which is only scattered back."""
+    return any(
+        user.op == "output"
+        or user.target is aten.as_strided.default
+        or (is_view(user) and _shows_its_strides(user))
+        for user in node.users
+    )
 
 
 def _is_dense(tensor: Tensor) -> bool:

@@ -19,8 +19,9 @@ def assert_as_eager(function, *inputs, device="cpu", ours=None, **tolerances):
     """The same results with the same strides, and the same arguments afterwards."""
     inputs = tree_map_only(torch.Tensor, lambda x: x.to(device), inputs)
     given, kept = copy.deepcopy(inputs), copy.deepcopy(inputs)
+    ours = compiled(function) if ours is None else ours
     with torch.no_grad():
-        actual, expected = (ours or compiled(function))(*given), function(*kept)
+        actual, expected = ours(*given), function(*kept)
     torch.testing.assert_close((actual, given), (expected, kept), equal_nan=True, **tolerances)
     assert _strides(actual) == _strides(expected)
     return actual

@@ -125,19 +125,24 @@ def _judge(case, call, actual):
     function, *given = call
     arguments, keywords = _copied(given)
     expected = tree_leaves(function(*arguments, **keywords))
-    if case.op == "topk":
-        # Any of several equal elements may be taken, in any order if they need not be sorted.
-        x, _, axis, *_ = *arguments, -1
-        actual, expected = (
-            [v.sort(axis)[0], x.gather(axis, i).sort(axis)[0]] for v, i in (actual, expected)
+    has_ties = case.op == "topk" or (case.op == "sort" and not keywords.get("stable"))
+    if has_ties:
+        # Any of several equal elements may be taken, and a top-k need not be sorted.
+        x, *_, axis = (
+            arguments[0],
+            keywords.get("dim", -1),
+            *arguments[1 + (case.op == "topk") :][:1],
         )
+        actual, expected = ([v, x.gather(axis, i)] for v, i in (actual, expected))
+        if case.op == "topk":
+            actual, expected = ([v.sort(axis)[0] for v in each] for each in (actual, expected))
     arguments, keywords = _copied(given, lambda x: x.double() if x.dtype == case.dtype else x)
     keywords = {k: torch.float64 if v is case.dtype else v for k, v in keywords.items()}
     try:
         exact = tree_leaves(function(*arguments, **keywords))
     except RuntimeError:
         exact = expected
-    exact = expected if case.op == "topk" else exact
+    exact = expected if has_ties else exact
     for ours, eagers, true in zip(tree_leaves(actual), expected, exact, strict=True):
         tolerances = {}
         if isinstance(eagers, torch.Tensor) and eagers.is_floating_point() and eagers.numel():

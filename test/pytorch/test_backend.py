@@ -92,6 +92,16 @@ def test_inputs_are_updated_in_place(device):
     assert_as_eager(update, *inputs, *others, device=device)
 
 
+def test_assignments_to_slices_are_compiled(device):
+    def function(x):
+        y = x + 1
+        y[:, 1:3] = x[:, :2]
+        y[1:, 4:][:, :1] = x[1:, :1]
+        return y, F.pad(x[None], (2, 1), mode="circular")
+
+    assert_as_eager(function, torch.randn(3, 6), device=device)
+
+
 def test_an_input_off_the_alignment_is_updated_too(device):
     whole = torch.zeros(9, device=device)
     compiled(lambda x: x.add_(1).sum())(whole[1:])
@@ -131,6 +141,22 @@ def test_a_float_that_changes_is_an_argument(device, modules):
     for scale in (0.5, 1.5, 1e-6, 3.25):
         assert_as_eager(function, torch.randn(4), scale, device=device, ours=ours)
     assert len(modules) == 2
+
+
+def test_a_modules_floats_stay_constants_with_dynamic_sizes(modules):
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.shift = 0.25
+
+        def forward(self, x, scale):
+            return x * scale + self.shift
+
+    model = Scaled()
+    ours = compiled(model, dynamic=True)
+    for scale, model.shift in ((0.5, 0.25), (1.5, 0.25), (1.5, 0.75)):
+        assert_as_eager(model, torch.randn(4), scale, ours=ours)
+    assert [len(module.main.signature.inputs) for module in modules] == [3, 3]
 
 
 def test_a_graph_break(device, modules):
@@ -225,6 +251,7 @@ def test_bad_options(options, message):
         compiled(torch.neg, options=options)(torch.ones(2))
 
 
+@pytest.mark.sweep
 def test_a_second_process_finds_the_back_end_and_compiles_nothing(tmp_path, monkeypatch):
     script = tmp_path / "script.py"
     script.write_text(

@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 import ridgeline
 from support.pytorch import Function
@@ -55,6 +56,18 @@ def test_an_exported_program_is_saved_and_runs_without_pytorch(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert list(map(float, printed.split())) == pytest.approx(model(x)[0].tolist(), abs=1e-6)
+
+
+@pytest.mark.sweep
+def test_ops_that_only_pytorch_can_expand():
+    def function(x, at):
+        rows = F.interpolate(x[None], size=9, mode="linear"), F.pad(x[None], (1, 2), "circular")
+        taken = x.take(at), x.take_along_dim(at[:, None], 1)
+        return *x.kthvalue(2), x.msort(), F.nll_loss(x, at), *taken, *rows
+
+    given = torch.randn(4, 6), torch.tensor([1, 0, 5, 2])
+    module = ridgeline.load(ridgeline.compile(Function(function), given))
+    torch.testing.assert_close(module(*given), function(*given))
 
 
 @pytest.mark.gpu
