@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
-from torch._dynamo.source import FloatTensorSource, LocalSource
+from torch._dynamo.source import LocalSource
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._export.utils import _special_op_to_preserve_cia
 from torch._functorch.aot_autograd import make_boxed_func
@@ -17,6 +17,7 @@ from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx import GraphModule
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 import ridgeline.report
 from ridgeline.driver.api import compile, compile_or_recall
@@ -74,7 +75,7 @@ def _fix_attributes() -> None:
     names = [
         symbol.name
         for symbol, (source, *_) in sources.items()
-        if isinstance(source, FloatTensorSource) and not isinstance(source.base, LocalSource)
+        if symbol_is_type(symbol, SymT.FLOAT) and not isinstance(source, LocalSource)
         if not TensorifyState.should_specialize(symbol.name)
     ]
     for name in names:

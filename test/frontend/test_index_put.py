@@ -3,9 +3,8 @@
 import pytest
 
 import ridgeline
-from ridgeline.torch.export import export
 from support.interpreting import Interpreted
-from support.pytorch import Function, exported, torch
+from support.pytorch import Function, export, exported, torch
 
 ALL = slice(None)
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ridgeline.torch.export import export
 from support.interpreting import Interpreted
 from support.onnx_models import imported, onnx
-from support.pytorch import exported, torch
+from support.pytorch import export, exported, torch
 
 N, K, GROUP = 48, 256, 64
 F, HALF = torch.nn.functional, torch.float16
