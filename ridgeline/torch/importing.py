@@ -18,6 +18,8 @@ from ridgeline.passes.frontend.tensors import Tensor, TensorType, from_value
 from ridgeline.torch.decompositions import op_name
 
 FUNCTION = "main"
+# As iree-turbine has it, so `iree-run-module --parameters=model=...` serves both.
+_SCOPE = "model"
 
 
 def import_graph(
@@ -98,7 +100,7 @@ class _Function(GraphNodeImporter):
         assert declared
         stored = ir.Type.parse(declared.builtin)
         if isinstance(held, str):
-            spelled = f"#flow.parameter.named<{ir.StringAttr.get(held)}> : {stored}"
+            spelled = f'#flow.parameter.named<"{_SCOPE}"::{ir.StringAttr.get(held)}> : {stored}'
         else:
             data = held.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
             spelled = f'dense<"0x{data.tobytes().hex()}"> : {stored}'
