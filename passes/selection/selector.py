@@ -145,12 +145,15 @@ class Selector:
 
     def ranking(self, dispatch: Dispatch, request: Request) -> list[Pick]:
         """Every schedule of every family that takes `dispatch`, the most promising first."""
-        timed = [
-            (space.time_us(schedule), Pick(space.family.name, settings_of(schedule)))
+        times_us = self.predictions(dispatch, request)
+        return sorted(times_us, key=times_us.__getitem__)
+
+    def predictions(self, dispatch: Dispatch, request: Request) -> dict[Pick, float]:
+        return {
+            Pick(space.family.name, settings_of(schedule)): max(space.time_us(schedule), _cold_us(request, 1))
             for space in self._spaces(dispatch, request)
             for schedule in space.schedules()
-        ]
-        return [pick for _, pick in sorted(timed, key=lambda pair: pair[0])]
+        }
 
     def _spaces(self, dispatch: Dispatch, request: Request) -> Iterator[SearchSpace]:
         for family in _families(last_resort=False):

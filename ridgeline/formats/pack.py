@@ -51,8 +51,8 @@ class Argument:
 class Task:
     """Work for the tuner, and the positions in the manifest of the candidates that do it.
 
-    An `operator`'s problem is judged by its reference. Otherwise it is a dispatch that takes
-    `arguments`, and the first candidate's results stand for a reference.
+    A dispatch that takes `arguments` is judged by the first candidate's results. Otherwise it is
+    an `operator`'s problem, with its reference. One that `is_cold` is timed with an empty L2 cache.
     `key` and `sizes` find it in a tuning file, and `sites` counts its places in the program.
     """
 
@@ -64,6 +64,7 @@ class Task:
     key: str = ""
     sizes: tuple[int, ...] = ()
     sites: int = 1
+    is_cold: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

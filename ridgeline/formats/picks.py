@@ -25,7 +25,10 @@ class Pick:
     """A kernel family and one of its schedules, or IREE's own code, which has no schedule."""
 
     kernel: str
-    schedule: Settings = field(default_factory=dict, hash=False)
+    schedule: Settings = field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        return hash((self.kernel, frozenset(self.schedule.items())))
 
     def __str__(self) -> str:
         settings = (f"{name}={value}" for name, value in self.schedule.items())

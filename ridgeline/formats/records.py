@@ -27,6 +27,7 @@ class Surveyed:
     times_ns: tuple[int, ...]
     again_ns: tuple[int, ...]
     faults: Mapping[str, str] = field(default_factory=dict)
+    is_cold: bool = False
 
     @staticmethod
     def of(task: Task, trials: Sequence[Trial]) -> "Surveyed":
@@ -38,6 +39,7 @@ class Surveyed:
             times_ns=tuple(round(1000 * (trial.time_us or 0)) for trial in timed),
             again_ns=tuple(round(1000 * (trial.again_us or 0)) for trial in timed),
             faults={str(trial.candidate): trial.detail for trial in trials if trial.detail},
+            is_cold=task.is_cold,
         )
 
 

@@ -58,10 +58,9 @@ def _check_case(case: PackedCase, manifest: Manifest) -> None:
 def _check_task(task: Task, manifest: Manifest) -> None:
     if task.operator:
         problem_of(task)
-    else:
-        for argument in task.arguments:
-            if argument.fill != "number":
-                parse_shape(argument.type)
+    for argument in task.arguments:
+        if argument.fill != "number":
+            parse_shape(argument.type)
     if not task.candidates:
         raise RidgelineError(f"{task.name} has no candidates")
     _check_candidates(task.candidates, manifest)

@@ -135,7 +135,8 @@ class Runner:
 
     def measure(self, task: Task, seed: int, failures: Mapping[str, str]) -> list[Trial]:
         """As `run`, for a task."""
-        host, problem = self._host, problem_of(task) if task.operator else None
+        host, is_whole = self._host, task.operator and not task.arguments
+        problem = problem_of(task) if is_whole else None
         tensors = host.tensors(seed)
         if problem:
             inputs = problem.inputs(tensors)
@@ -144,10 +145,8 @@ class Runner:
             arguments = host.on_device([make_argument(tensors, a) for a in task.arguments])
             expected = close_to(tensors, self._benchmarker.standard(task, arguments, failures))
         host.release_memory()
-        verifier, cold = (
-            Verifier(tensors, expected, strict=bool(problem)),
-            bool(self._options.cold_l2),
-        )
+        verifier = Verifier(tensors, expected, strict=bool(problem))
+        cold = task.is_cold if self._options.cold_l2 is None else self._options.cold_l2
         return self._benchmarker.measure(task.candidates, arguments, verifier, failures, cold=cold)
 
     def _settled(self, search: Build, trials: Sequence[Trial]) -> Build:

@@ -88,11 +88,16 @@ def compile_tunables(plan: Plan, tunables: Sequence[Tunable], progress: Progress
     return Pack(manifest, compiler.modules)
 
 
-def _tunables(module: ir.Operation, options: Options, top_k: int | None) -> list[Tunable]:
+def selection_of(module: ir.Operation, options: Options) -> Selection:
+    """Runs the passes that it needs first."""
     clone_masks.run(module, options)
     estimate_costs.run(module, options)
     name_dispatches.run(module, options)
-    selection = Selection(module, options)
+    return Selection(module, options)
+
+
+def _tunables(module: ir.Operation, options: Options, top_k: int | None) -> list[Tunable]:
+    selection = selection_of(module, options)
     sites, tunables = Counter[tuple[str, tuple[int, ...]]](), []
     for group, candidate in selection.outcomes():
         if not isinstance(candidate, Candidate) or group.leader.in_initializer:

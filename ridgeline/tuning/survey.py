@@ -1,111 +1,122 @@
 """Plans a survey: the pack of tasks whose results train the ranker."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from random import Random
-from typing import Any
 
-from ridgeline.driver import api
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.pack import Manifest, Pack, Task
-from ridgeline.formats.picks import Pick, settings_of
-from ridgeline.kernels.families.family import Request
-from ridgeline.kernels.families.gemm.family import GemmFamily
-from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
-from ridgeline.kernels.families.registry import FAMILIES
+from ridgeline.formats.picks import Pick
 from ridgeline.measure.compiling import BatchCompiler, Entry, Progress, compile_entries, driver_for
-from ridgeline.measure.operators.gemm import Gemm
-from ridgeline.passes.analysis import read_sites
-from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
+from ridgeline.measure.operators.operator import Operator
+from ridgeline.passes.options import Options
+from ridgeline.passes.selection.selector import Selector
 from ridgeline.targets.gpus import Target
-from ridgeline.tuning.survey_problems import PROGRAMS, Program, draw_problems, is_held_out
+from ridgeline.tuning.extraction import arguments_for
+from ridgeline.tuning.subjects import Subject, read_subjects
+from ridgeline.tuning.survey_problems import STUDIES, Study, draw_problems, is_held_out, program_of
 
-# By a schedule's analytic estimate over the best: all are timed up to the first, and none past
-# the second. In between, held-out problems time them all, and the others a sample.
-_PROMISING, _HOPELESS = 1.5, 6.0
+# By a schedule's predicted time over the best: all that are compiled are timed up to the first,
+# and none past the second. In between, held-out problems time them all, and the others a sample.
+_PROMISING, _HOPELESS = 1.5, 4.0
 _SAMPLED_SHARE = 0.3
+# A held-out program stands for exhaustive search, so it gets this many times the schedules.
+_HELD_OUT_BREADTH = 3
+# The power of a schedule's predicted speed by which it is drawn.
+_GREED = 6
 
 
 @dataclass(frozen=True)
-class Subject:
-    """A survey program as the family that takes it sees it."""
+class _Field:
+    """A problem in one state of the cache, its untuned choice, and its picks' predicted losses."""
 
-    family: GemmFamily[Any]
-    problem: GemmProblem
-    target: Target
-
-    def estimates_us(self, schedules: Sequence[Any], sizes: Gemm) -> list[float]:
-        return self.family.times_us(self.problem, schedules, self.target, extents_of(sizes))
+    problem: Operator
+    is_cold: bool
+    untuned: Pick
+    losses: Mapping[Pick, float]
 
 
-def extents_of(problem: Gemm) -> Extents:
-    return Extents(int(problem.parameters.get("b", 1)), problem.m, problem.n, problem.k)
+def plan_survey(
+    target: Target,
+    *,
+    problems: int,
+    seed: int,
+    studies: Sequence[Study] = tuple(STUDIES.values()),
+    progress: Progress = iter,
+) -> Pack:
+    drawn, random = draw_problems(problems, seed, studies), Random(seed)
+    if not (subjects := read_subjects(drawn, target)):
+        raise RidgelineError(f"no kernel of ours does the survey's problems on {target.name}")
+    programs: dict[str, list[Operator]] = defaultdict(list)
+    for problem in subjects:
+        programs[program_of(problem, "f")].append(problem)
 
+    selector, entries = Selector(Options(target)), list[Entry]()
+    tasks: dict[Operator, list[Task]] = defaultdict(list)
+    for own in programs.values():
+        study, lifted = drawn[own[0]], subjects[own[0]].extract
+        fields = [f for problem in own for f in _fields(problem, study, subjects[problem], selector)]
+        breadth = _HELD_OUT_BREADTH if all(map(is_held_out, own)) else 1
+        picks = _most_useful(fields, breadth * study.schedules, random)
+        numbers = {pick: len(entries) + position for position, pick in enumerate(picks)}
+        program = lifted.program if lifted else partial(program_of, own[0])
+        entries += [Entry(program, pick, own[0].compile_flags) for pick in picks]
+        for field in fields:
+            candidates = tuple(numbers[pick] for pick in _worth_timing(field, picks, random))
+            tasks[field.problem].append(_task(field, subjects[field.problem], candidates))
 
-def read_subjects(programs: Iterable[Program], target: Target) -> dict[Program, Subject]:
-    named = {f"program_{number}": program for number, program in enumerate(programs)}
-    source = "".join(program.text(name) for name, program in named.items())
-    families = [family for family in FAMILIES if isinstance(family, GemmFamily)]
-    subjects: dict[Program, Subject] = {}
-    with api.read_at_flow(source, target=target.name, flags=()) as (module, options):
-        assumed = AssumedSizes(module, options)
-        for site in () if target.unsupported_reason else read_sites(module):
-            for family in families:
-                if problem := family.checked_match(
-                    site.dispatch, Request(target, assumed.of(site))
-                ):
-                    subjects[named[site.function]] = Subject(family, problem, target)
-                    break
-    if len(subjects) < len(named):
-        raise RidgelineError(f"no kernel does 16-bit gemms on {target.name}")
-    return subjects
-
-
-def plan_survey(target: Target, *, problems: int, seed: int, progress: Progress = iter) -> Pack:
-    drawn, random = draw_problems(problems, seed), Random(seed)
-    entries: list[Entry] = []
-    tasks: dict[Gemm, Task] = {}
-    for program, subject in read_subjects(PROGRAMS, target).items():
-        own = [problem for owner, problem in drawn if owner is program]
-        schedules = _most_useful(subject, own, program.schedules)
-        for problem in own:
-            chosen = _worth_timing(subject.estimates_us(schedules, problem), problem, random)
-            tasks[problem] = Task(
-                name=str(problem),
-                candidates=tuple(len(entries) + position for position in chosen),
-                operator=problem.name,
-                parameters=problem.parameters,
-            )
-        entries += [
-            Entry(program.text, Pick(subject.family.name, settings_of(s))) for s in schedules
-        ]
     compiler = BatchCompiler(target.name)
-    candidates = tuple(compile_entries(entries, compiler, progress))
-    in_order = tuple(tasks[problem] for _, problem in drawn)
-    manifest = Manifest(target.name, driver_for(target), True, (), candidates, in_order)
+    compiled = tuple(compile_entries(entries, compiler, progress))
+    in_order = tuple(task for problem in drawn for task in tasks[problem])
+    manifest = Manifest(target.name, driver_for(target), True, (), compiled, in_order)
     return Pack(manifest, compiler.modules)
 
 
-def _most_useful(subject: Subject, problems: Sequence[Gemm], count: int) -> list[Any]:
-    """The schedules that are most often among the best, by the analytic estimate."""
-    schedules = subject.family.schedules(subject.problem, subject.target)
-    votes = Counter[int]()
-    for problem in problems:
-        times_us = subject.estimates_us(schedules, problem)
-        ranked = sorted(range(len(schedules)), key=times_us.__getitem__)
-        votes.update({position: 1000 // (3 + rank) for rank, position in enumerate(ranked[:30])})
-    return [schedules[position] for position, _ in votes.most_common(count)]
+def _fields(
+    problem: Operator, study: Study, subject: Subject, selector: Selector
+) -> Iterator[_Field]:
+    for is_cold in study.is_cold:
+        request = subject.request(is_cold=is_cold)
+        if untuned := selector.best(subject.dispatch, request):
+            times_us = selector.predictions(subject.dispatch, request)
+            losses = {pick: time_us / untuned.time_us for pick, time_us in times_us.items()}
+            yield _Field(problem, is_cold, untuned.pick, losses)
 
 
-def _worth_timing(estimates_us: Sequence[float], problem: Gemm, random: Random) -> list[int]:
-    """Positions in `estimates_us`. The analytic model's choice is first."""
-    best, *_ = ranked = sorted(range(len(estimates_us)), key=estimates_us.__getitem__)
-    share = 1.0 if is_held_out(problem) else _SAMPLED_SHARE
+def _most_useful(fields: Sequence[_Field], count: int, random: Random) -> list[Pick]:
+    """The untuned choices, each family's favourite, and then a draw that favours the fast."""
+    weights = Counter[Pick]()
+    for field in fields:
+        hopeful = {pick: loss for pick, loss in field.losses.items() if loss <= _HOPELESS}
+        weights.update({pick: loss**-_GREED for pick, loss in hopeful.items()})  # type: ignore[arg-type]
+    ranked = [pick for pick, _ in weights.most_common()]
+    favourites = {pick.kernel: pick for pick in reversed(ranked)}
+    by_lot = sorted(ranked, key=lambda pick: random.expovariate(weights[pick]))
+    untuned = dict.fromkeys(field.untuned for field in fields)
+    picks = dict.fromkeys((*untuned, *favourites.values(), *ranked[: count // 3], *by_lot))
+    return list(picks)[: max(count, len(untuned))]
 
-    def is_timed(position: int) -> bool:
-        ratio = estimates_us[position] / estimates_us[best]
-        return ratio <= _PROMISING or (ratio <= _HOPELESS and random.random() < share)
 
-    others = list(filter(is_timed, ranked[1:]))
-    return [best, *random.sample(others, len(others))]
+def _worth_timing(field: _Field, picks: Sequence[Pick], random: Random) -> list[Pick]:
+    """The untuned choice is first."""
+    share = 1.0 if is_held_out(field.problem) else _SAMPLED_SHARE
+
+    def is_timed(loss: float) -> bool:
+        return loss <= _PROMISING or (loss <= _HOPELESS and random.random() < share)
+
+    others = [p for p in picks if p != field.untuned and is_timed(field.losses.get(p, 1e9))]
+    return [field.untuned, *random.sample(others, len(others))]
+
+
+def _task(field: _Field, subject: Subject, candidates: tuple[int, ...]) -> Task:
+    problem, lifted = field.problem, subject.extract
+    return Task(
+        name=str(problem),
+        candidates=candidates,
+        operator=problem.name,
+        parameters=problem.parameters,
+        arguments=arguments_for(lifted, subject.dispatch, subject.warm) if lifted else (),
+        is_cold=field.is_cold,
+    )

@@ -174,7 +174,8 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         "an N-major tile goes in 16s": (
             problem.b.is_k_major or must_be_k_major(problem.b) or s.tile_n % 16 == 0
         ),
-        "a cluster is one or two workgroups": s.cluster in (1, 2) and s.cluster_m > 0,
+        "a cluster is a line of one, two or four workgroups": s.cluster in (1, 2, 4)
+        and min(s.cluster_m, s.cluster_n) == 1,
         "a cluster needs TMA": s.tma or s.cluster == 1,
         "a cluster cannot share a window, or what is computed": not (
             (a_by_threads and s.cluster_n > 1) or (b_by_threads and s.cluster_m > 1)
@@ -182,7 +183,7 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         "only packed formulas are computed, beside TMA": not s.computes
         or (bool(computed) and all(computed.values()) and s.tma and s.occupancy == 1),
         "a computed operand is not the result": not (s.computes and problem.overwrites_a_formula),
-        "a shared tile is halved in eights": s.cluster_m == 1 or s.tile_n % 16 == 0,
+        "a shared tile is cut in eights": s.tile_n % (8 * max(s.cluster_m, 1)) == 0,
         "TMA takes at most three batch axes": not s.tma or len(problem.a.batch_strides) <= 3,
         "grouped rows are not swapped": not (s.swap and problem.is_grouped),
         "TMA loads a pair whole, and the epilogue gets both": not problem.is_paired
@@ -195,7 +196,7 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         "only small workgroups share a multiprocessor": s.occupancy == 1
         or (
             1 < s.occupancy <= 4
-            and s.consumers == s.cluster == 1
+            and s.consumers == 1
             and registers * s.occupancy <= 128
         ),
         "K has at least one split": s.splits >= 1,
