@@ -1,6 +1,6 @@
 """Brings an operand's tiles into shared memory: by TMA, `cp.async` or registers, or computed.
 
-What lies beyond the operand's end arrives as zeros.
+What lies beyond the operand's end arrives as zeros, unless a `TmaLoader` skips it.
 """
 
 import math
@@ -50,7 +50,8 @@ class TmaLoader:
     """One thread asks for the tile, or for its part of one that `multicast` workgroups need.
 
     If it `is_stacked`, the tile holds as many whole matrices as fit, which are neighbours on the
-    last batch axis.
+    last batch axis. Filling rows with zeros takes longer than loading them, so one that
+    `skips_missing_rows` of an operand that is shorter than the tile leaves garbage there.
     """
 
     kernel: Kernel
@@ -60,12 +61,13 @@ class TmaLoader:
     multicast: int = 1
     is_stacked: bool = False
     is_streamed: bool = False
+    skips_missing_rows: bool = False
 
     def build_map(self, lane: Value, shared_copy: Value) -> None:
         source, size = self.source, self.kernel.size
         extents = (*source.runs, *(source.shape[axis] for axis in source.batch_axes))
         strides = (source.run_stride_bytes, *map(source.stride_bytes, source.batch_axes))
-        box = [self._box_length, self._box_runs, self._matrices, 1, 1]
+        box: list[Operand] = [size(self._loaded_runs, I32), self._matrices, 1, 1]
         self.map.build(
             lane=lane,
             shared_copy=shared_copy,
@@ -74,13 +76,14 @@ class TmaLoader:
             # A map cannot be empty; that of an empty operand is never used.
             extents=[size(sizes.maximum(extent, 1), I32) for extent in extents],
             stride_bytes=[size(sizes.maximum(stride, 16)) for stride in strides],
-            box=box[: len(extents)],
+            box_length=self._box_length,
+            box=box[: len(extents) - 1],
         )
 
     def load(self, into: Value, corner: Corner, done: MBarrier) -> None:
         tile = self.tile
-        runs = self._box_runs * self._matrices * self.multicast
-        done.arrive_expecting(tile.slabs * runs * tile.pitch_bytes)
+        runs = self._loaded_runs * self._matrices * self.multicast
+        done.arrive_expecting(self.kernel.size(tile.slabs * runs * tile.pitch_bytes, I32))
         part = self.kernel.workgroup() % self.multicast * self._box_runs
         along, run = tile.by_runs(corner.row, corner.k)
         batch = [corner.batch[axis] for axis in self.source.batch_axes]
@@ -96,6 +99,13 @@ class TmaLoader:
     @property
     def _box_runs(self) -> int:
         return self.source.runs[1].high if self.is_stacked else self.tile.runs // self.multicast
+
+    @property
+    def _loaded_runs(self) -> sizes.Size:
+        """Of each matrix in the box."""
+        if self.skips_missing_rows and self.source.is_k_major and self.multicast == 1:
+            return sizes.minimum(sizes.maximum(self.source.runs[1], 1), self._box_runs)
+        return sizes.size(self._box_runs)
 
     @property
     def _matrices(self) -> int:

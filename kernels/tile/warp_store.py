@@ -124,7 +124,8 @@ class WarpStore:
                 element_bytes=element,
                 extents=[emit(n, I32) for n in (e.n, e.m, *(e.batch[axis] for axis in batch))],
                 stride_bytes=[emit(maximum(stride * element, 16)) for stride in strides],
-                box=[self._width, STAGING_ROWS, *(1 for _ in batch)],
+                box_length=self._width,
+                box=[STAGING_ROWS, *(1 for _ in batch)],
             )
 
     @property

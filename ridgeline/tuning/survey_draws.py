@@ -93,7 +93,7 @@ def experts(random: Random) -> _Drawn:
 def convolution(random: Random) -> _Drawn:
     size = random.choice([7, 8, 14, 16, 20, 28, 32, 40, 56, 64, 112])
     channels, filters = (_channels(random, 3600 / size) for _ in range(2))
-    kernel, stride = random.choice([(3, 1)] * 5 + [(3, 2), (3, 2), (1, 2), (2, 2), (5, 1)])
+    kernel, stride = random.choice([(3, 1), (3, 1), (1, 1)] * 3 + [(3, 2), (3, 2), (1, 2), (2, 2)])
     if random.random() < 0.15:
         size, channels = random.choice([128, 192, 224, 256]), random.choice([3, 3, 4, 8])
         filters = random.choice([16, 24, 32, 64, 96])
@@ -101,8 +101,10 @@ def convolution(random: Random) -> _Drawn:
     layer: Parameters = {
         **{"channels": channels, "filters": filters, "size": size, "kernel": kernel},
         **{"stride": stride, "padding": "0" if kernel == stride else "half"},
-        "epilogue": random.choice(["bias", "bias_relu", "bias_relu", "norm_residual_relu"]),
+        "epilogue": random.choice(["bias", "bias_relu", "norm_residual_relu"]),
     }
+    if (kernel, stride) == (1, 1):
+        layer = {**layer, "filters": filters * random.choice([1, 4])}
     return _batches("conv", layer, random)
 
 
@@ -215,7 +217,7 @@ def _gemm_options(random: Random) -> dict[str, str]:
     return {
         "precision": random.choice(_HALVES),
         "layout": random.choice(["tn", "tn", "tt"]),
-        "epilogue": random.choice(["none", "bias", "bias_relu", "bias_gelu", "residual"]),
+        "epilogue": random.choice(["none", "bias", "bias_gelu", "bias_gelu", "residual"]),
     }
 
 

@@ -50,8 +50,8 @@ class MBarrier:
         )
         nvvm.MBarrierArriveOp(remote.res, results=[])
 
-    def arrive_expecting(self, transfer_bytes: int) -> None:
-        nvvm.MBarrierArriveExpectTxOp(self.pointer, constant(transfer_bytes).ir, results=[])
+    def arrive_expecting(self, transfer_bytes: Value) -> None:
+        nvvm.MBarrierArriveExpectTxOp(self.pointer, transfer_bytes.ir, results=[])
 
     def arrive_after_copies(self) -> None:
         """Arrives once this thread's `cp.async` copies have landed."""

@@ -11,7 +11,7 @@ from iree.compiler.dialects import nvvm
 
 from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import I16, I32, I64
-from ridgeline.kernels.builder import Kernel, Value, constant, when
+from ridgeline.kernels.builder import Kernel, Operand, Value, as_value, constant, when
 from ridgeline.kernels.builder.memory import CLUSTER_SHARED, GENERIC, SHARED, pointer, store_to
 from ridgeline.kernels.hardware.nvidia.ptx import ptx
 from ridgeline.kernels.hardware.nvidia.synchronization import (
@@ -48,22 +48,23 @@ class TensorMap:
         element_bytes: int,
         extents: Sequence[Value],
         stride_bytes: Sequence[Value],
-        box: Sequence[int],
+        box_length: int,
+        box: Sequence[Operand],
     ) -> None:
         """Run by one whole warp, in 128 bytes of shared memory at `shared_copy`.
 
-        `stride_bytes` leaves out the innermost dimension, and a row of the box is the swizzle.
+        `stride_bytes` and `box` leave out the innermost dimension, whose length is the swizzle.
         """
         store_to(shared_copy + lane * 4, SHARED, constant(0))
         sync_warp()
         with when(lane == 0):
             at = pointer(shared_copy, SHARED)
             nvvm.TensormapReplaceOp(_Field.GLOBAL_ADDRESS, at, new_value=base.ir)
-            nvvm.TensormapReplaceOp(_Field.RANK, at, new_value=constant(len(box) - 1).ir)
-            for axis, (extent, side) in enumerate(zip(extents, box, strict=True)):
+            nvvm.TensormapReplaceOp(_Field.RANK, at, new_value=constant(len(box)).ir)
+            for axis, (extent, side) in enumerate(zip(extents, (box_length, *box), strict=True)):
                 for field, value in (
                     (_Field.GLOBAL_DIM, extent.to(I32)),
-                    (_Field.BOX_DIM, constant(side)),
+                    (_Field.BOX_DIM, as_value(side)),
                     (_Field.ELEMENT_STRIDE, constant(1)),
                 ):
                     nvvm.TensormapReplaceOp(field, at, new_value=value.ir, ord=axis)
@@ -73,7 +74,7 @@ class TensorMap:
                 )
             for field, choice in (
                 (_Field.ELEMTYPE, f"elemtype<{_ELEMENTS[element_bytes]}>"),
-                (_Field.SWIZZLE_MODE, f"swizzle_mode<b{box[0] * element_bytes}>"),
+                (_Field.SWIZZLE_MODE, f"swizzle_mode<b{box_length * element_bytes}>"),
             ):
                 attribute = ir.Attribute.parse(f"#nvvm.tensormap_{choice}")
                 nvvm.TensormapReplaceOp(field, at, new_value_attr=attribute)

@@ -28,7 +28,6 @@ CASES = {
         Contraction("mk,nk->mn", RAGGED, result="f32", epilogue="residual"),
         Schedule(64, 32, cluster_n=2),
     ),
-    "cluster_of_four": (Contraction("mk,nk->mn", RAGGED), Schedule(64, 16, cluster_n=4)),
     "ping_pong_and_laps": (
         Contraction("bmk,bnk->bmn", {"b": 7, "m": 9, "n": 9, "k": 72}),
         Schedule(64, 16, 2, ping_pong=True),
@@ -66,9 +65,8 @@ CASES = {
 
 
 def on_a_small_chip(family, problem, schedule, target):
-    """A few workgroups take many tiles each, which also keeps the interpreter quick."""
-    chip = replace(target, compute_units=max(schedule.cluster, 2))
-    return GemmFamily.launches(family, problem, schedule, chip)
+    """Two workgroups take many tiles each, which also keeps the interpreter quick."""
+    return GemmFamily.launches(family, problem, schedule, replace(target, compute_units=2))
 
 
 def force(monkeypatch, schedule_of):

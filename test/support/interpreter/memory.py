@@ -113,6 +113,10 @@ class SharedMemory(Memory):
         if self._has_reserved and _windows(self._reserved, width)[offsets].any():
             raise Fault("an access overlaps an mbarrier")
 
+    def accept_garbage(self, offsets, width):
+        self.check_bounds(offsets, width)
+        _windows(self.written, width)[offsets] = True
+
     def read(self, offsets, width, waves, stamp=None):
         self.check_bounds(offsets, width)
         self._check_writers("reads", offsets, width, waves)

@@ -49,6 +49,8 @@ def _operand(threads, descriptor, rows, ptx_type, is_k_major):
         k, byte = np.arange(16)[:, None], 2 * np.array(rows[::8])
         offsets = k // 8 * stride + k % 8 * span + byte // span * leading + byte % span
     pieces = swizzled(start + offsets.ravel(), span)
+    # Rows that were never loaded hold NaN, which spoils any result that depends on them.
+    threads.workgroup.shared.accept_garbage(pieces, 16)
     data = threads.workgroup.shared.read_by_unit("wgmma", pieces, 16, threads.waves[0])
     elements = ptx_elements(data.reshape(len(offsets), -1), ptx_type)
     return elements if is_k_major else elements.T

@@ -132,8 +132,11 @@ class HopperGemmKernel:
                 zip(sources, self.tiles, operand_maps, multicasts, strict=True)
             ):
                 if not (sources[n].matrix.window or n in self.computed):
-                    loader = _PairLoader if n and problem.is_paired else TmaLoader
-                    self.tma_loaders[n] = loader(kernel, *parts)
+                    self.tma_loaders[n] = (
+                        _PairLoader(kernel, *parts)
+                        if n and problem.is_paired
+                        else TmaLoader(kernel, *parts, skips_missing_rows=True)
+                    )
             result_map = c_map if by_tma != 0 else None
         self.copied = [operand for operand in range(2) if operand not in self.tma_loaders]
         own_slots = (self.warp - 4) * (layout.slots_per_warp * STAGING_SLOT_BYTES)

@@ -174,8 +174,7 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         "an N-major tile goes in 16s": (
             problem.b.is_k_major or must_be_k_major(problem.b) or s.tile_n % 16 == 0
         ),
-        "a cluster is a line of one, two or four workgroups": s.cluster in (1, 2, 4)
-        and min(s.cluster_m, s.cluster_n) == 1,
+        "a cluster is one or two workgroups": s.cluster in (1, 2) and s.cluster_m > 0,
         "a cluster needs TMA": s.tma or s.cluster == 1,
         "a cluster cannot share a window, or what is computed": not (
             (a_by_threads and s.cluster_n > 1) or (b_by_threads and s.cluster_m > 1)
@@ -183,7 +182,7 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         "only packed formulas are computed, beside TMA": not s.computes
         or (bool(computed) and all(computed.values()) and s.tma and s.occupancy == 1),
         "a computed operand is not the result": not (s.computes and problem.overwrites_a_formula),
-        "a shared tile is cut in eights": s.tile_n % (8 * max(s.cluster_m, 1)) == 0,
+        "a shared tile is halved in eights": s.cluster_m == 1 or s.tile_n % 16 == 0,
         "TMA takes at most three batch axes": not s.tma or len(problem.a.batch_strides) <= 3,
         "grouped rows are not swapped": not (s.swap and problem.is_grouped),
         "TMA loads a pair whole, and the epilogue gets both": not problem.is_paired
@@ -196,7 +195,7 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         "only small workgroups share a multiprocessor": s.occupancy == 1
         or (
             1 < s.occupancy <= 4
-            and s.consumers == 1
+            and s.consumers == s.cluster == 1
             and registers * s.occupancy <= 128
         ),
         "K has at least one split": s.splits >= 1,
@@ -214,7 +213,7 @@ def window_schedules() -> tuple[HopperSchedule, ...]:
     """Convolutions have many rows and few filters, so tall and narrow tiles join the others."""
     tall = [HopperSchedule(256, n, consumers=2) for n in (32, 64, 96)]
     narrow = [HopperSchedule(128, n, consumers=2, ping_pong=True) for n in (16, 32)]
-    shared = [replace(tall[1], cluster_m=2), HopperSchedule(128, 128, consumers=2, cluster_m=2)]
+    shared = [replace(tall[1], cluster_m=2)]
     split = [HopperSchedule(64, n, splits=splits) for n in (32, 64) for splits in (4, 8)]
     return tuple(dict.fromkeys((*all_schedules(), *tall, *narrow, *shared, *split)))
 
@@ -239,7 +238,7 @@ def packed_schedules() -> tuple[HopperSchedule, ...]:
 
 def _schedules() -> Iterator[HopperSchedule]:
     """Widths go in fine steps, because a problem is fastest when its tiles just fill a wave."""
-    cooperative = {n: HopperSchedule(128, n, consumers=2) for n in (64, *range(96, 257, 16))}
+    cooperative = {n: HopperSchedule(128, n, consumers=2) for n in range(64, 257, 16)}
     tall = {n: HopperSchedule(256, n, consumers=2) for n in (128, 144, 176, 192)}
     ping_pong = {n: HopperSchedule(128, n, consumers=2, ping_pong=True) for n in range(64, 193, 16)}
     short = {n: HopperSchedule(64, n, consumers=2, ping_pong=True) for n in (16, 64, 128, 256)}
@@ -248,7 +247,8 @@ def _schedules() -> Iterator[HopperSchedule]:
     for group in (cooperative, tall, ping_pong, short, single, swapped):
         yield from group.values()
     for schedule in (
-        *(cooperative[n] for n in (208, 224, 240, 256)),
+        *(single[n] for n in (64, 80, 128)),
+        *(cooperative[n] for n in (80, 96, 128, 208, 224, 240, 256)),
         *(ping_pong[n] for n in (128, 160, 176, 192)),
     ):
         yield replace(schedule, cluster_m=2)
@@ -266,6 +266,8 @@ def _schedules() -> Iterator[HopperSchedule]:
     for splits in (2, 3, 4, 6):
         for schedule in (swapped[16], swapped[32], single[64], single[128], cooperative[128]):
             yield replace(schedule, splits=splits)
+    for schedule in (single[32], *(cooperative[n] for n in (144, 192, 256))):
+        yield from (replace(schedule, splits=splits) for splits in (2, 4))
     for splits in (12, 32, 128):
         yield replace(swapped[16], splits=splits, tma=False)
         yield replace(single[64], splits=splits)
