@@ -37,14 +37,14 @@ from ridgeline.passes.fusion.padding import gather_padding
 from ridgeline.passes.fusion.subgraphs import cover
 from ridgeline.passes.lowering.placement import packs_loosely
 from ridgeline.passes.options import Options
+from ridgeline.passes.selection.cold_operands import ColdOperands
 from ridgeline.passes.selection.selector import Candidate, Selector
 from ridgeline.passes.selection.tuned import TunedChoices
-from ridgeline.passes.selection.weights import ColdWeights
 
 NAME = "ridge-select-kernels"
 
 # Predictions that are closer than this say nothing, and then fewer launches win.
-_TIE_IN_LAUNCHES = 0.1
+_TIE_IN_LAUNCHES, _TIE_SHARE = 0.1, 0.03
 
 
 def run(module: ir.Operation, options: Options) -> None:
@@ -96,7 +96,7 @@ class Selection:
         self._options = options
         self._assumed = AssumedSizes(module, options)
         self._sites = sites
-        self._weights = ColdWeights(sites, options.target)
+        self._cold = ColdOperands(sites, options.target)
         self._known: dict[Hashable, Candidate | str] = {}
         self._last_resorts: dict[Hashable, Candidate | None] = {}
 
@@ -107,7 +107,9 @@ class Selection:
         groups = form_groups(rest, self._join, attention, padded)
         fixed = self._cores.unfused.union(*(g.sites for g in (*attention, *padded)))
         groups = cover(groups, fixed, self._is_proposed, self._is_gain)
-        return ((group, self._outcome(group)) for group in groups)
+        for group in groups:
+            outcome, is_pinned = self._outcome(group), self._options.pin_of(group.leader.function)
+            yield group, outcome if isinstance(outcome, str) or is_pinned else outcome.refined
 
     def request(self, group: Group) -> Request:
         options, assumed = self._options, self._assumed.of(group.leader)
@@ -119,7 +121,7 @@ class Selection:
             assumed,
             options.allow_tf32,
             must_be_ours=not is_whole and group.principal in self._cores.unfused,
-            cold_bytes=self._weights.bytes_read_by(group),
+            cold_bytes=self._cold.bytes_read_by(group).evaluate(assumed),
         )
 
     def settle_costs(self, group: Group, candidate: Candidate) -> Size:
@@ -151,8 +153,8 @@ class Selection:
         joined = producer.followed_by(consumer)
         if joined is None or options.pin_of(joined.leader.function):
             return joined
-        is_gain = self._time_us(joined) < self._time_us(producer) + self._time_us(consumer)
-        return joined if is_gain else None
+        apart_us = self._time_us(producer) + self._time_us(consumer)
+        return joined if self._time_us(joined) < (1 + _TIE_SHARE) * apart_us else None
 
     def _is_proposed(self, earlier: Group, later: Group) -> bool:
         """Whether a family asks for the two. Whatever stays IREE's is left as it is."""
@@ -171,7 +173,7 @@ class Selection:
             return False
         whole, *apart = candidates
         tie_us = _TIE_IN_LAUNCHES * self._options.target.launch_us
-        is_faster = whole.time_us < sum(each.time_us for each in apart) + tie_us
+        is_faster = whole.time_us < (1 + _TIE_SHARE) * sum(each.time_us for each in apart) + tie_us
         return is_faster and whole.launches < sum(each.launches for each in apart)
 
     def _grade(self, group: Group) -> int:

@@ -38,13 +38,12 @@ def add_measuring_flags(parser: argparse.ArgumentParser, output_help: str) -> No
         metavar="SECONDS",
         help="give up on a candidate that is silent for this long (default %(default)g)",
     )
-    parser.add_argument(
-        "--l2", choices=["warm", "cold"], default="warm", help="the cache before each timed call"
-    )
+    parser.add_argument("--l2", choices=["warm", "cold"], help="the cache before each timed call")
 
 
 def run_options(arguments: argparse.Namespace) -> RunOptions:
-    return RunOptions(timeout_s=arguments.timeout, cold_l2=arguments.l2 == "cold")
+    cold_l2 = None if arguments.l2 is None else arguments.l2 == "cold"
+    return RunOptions(timeout_s=arguments.timeout, cold_l2=cold_l2)
 
 
 def check_gpu(target: Target) -> None:

@@ -32,7 +32,7 @@ def run(words: Sequence[str]) -> int:
     def add_command(name: str, purpose: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, description=purpose, allow_abbrev=False)
 
-    collect = add_command("collect", "Times gemm schedules on many problems, to train a ranker.")
+    collect = add_command("collect", "Times schedules on many problems, to train a ranker.")
     collect.add_argument("source", nargs="?", type=Path, metavar="PACK", help="from --pack")
     tune_flags.add_measuring_flags(collect, "the records to make or carry on with")
     collect.add_argument("--target", help="such as h100 (default: this machine's GPU)")
@@ -69,7 +69,8 @@ def _collect(arguments: argparse.Namespace) -> int:
         print(f"{arguments.pack}: {len(pack.manifest.tasks)} problems")
         return 0
     pack = _survey_pack(arguments)
-    options, total = tune_flags.run_options(arguments), len(pack.manifest.tasks)
+    options = tune_flags.run_options(arguments)
+    total = len(measuring.survey_tasks(pack, options))
     with closing(measuring.survey(pack, options, arguments.output)) as surveyed:
         problems = list(budget.limit(surveyed, total, "measuring"))
     for problem in problems:
@@ -99,14 +100,16 @@ def _survey_pack(arguments: argparse.Namespace) -> Pack:
 
 
 def _train(arguments: argparse.Namespace) -> int:
-    from ridgeline.formats.ranker import write_networks
+    from ridgeline.formats.ranker import write_ranker
     from ridgeline.tuning.evaluation import evaluate
-    from ridgeline.tuning.training import read_examples, train
+    from ridgeline.tuning.examples import read_examples
+    from ridgeline.tuning.training import train
 
     check_destinations([arguments.output], [arguments.records])
     with atomic_output(arguments.output) as draft:
         examples = read_examples(read_records(arguments.records))
-        write_networks(ranker := train(examples), draft)
+        ranker = train(examples)
+        write_ranker(ranker.header, ranker.networks, draft)
     if examples.held_out:
         print(*evaluate(ranker, examples).lines(), sep="\n")
     return 0
@@ -115,7 +118,7 @@ def _train(arguments: argparse.Namespace) -> int:
 def _evaluate(arguments: argparse.Namespace) -> int:
     from ridgeline.ranker.model import read_ranker
     from ridgeline.tuning.evaluation import evaluate
-    from ridgeline.tuning.training import read_examples
+    from ridgeline.tuning.examples import read_examples
 
     ranker = read_ranker(arguments.ranker)
     print(*evaluate(ranker, read_examples(read_records(arguments.records))).lines(), sep="\n")

@@ -7,10 +7,13 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Generic, TypeVar, final
 
+import numpy as np
+
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Buffer, Dispatch, Opaque
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import Size, SizeLike, Symbol, size
+from ridgeline.kernels.families.estimates import IN_PARTS, Estimator, Features, Floats, Ranker
 from ridgeline.targets.gpus import Target
 
 if TYPE_CHECKING:
@@ -20,7 +23,7 @@ Problem = TypeVar("Problem")
 Schedule = TypeVar("Schedule")
 
 # Of a target's launch time, what even the shortest kernel takes.
-_LEAST_LAUNCH_SHARE = 0.6
+_SPARED_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -61,21 +64,46 @@ def scratch_buffer(number: int, dtype: DType, elements: SizeLike) -> Buffer:
 class Request:
     """What is asked of a family, beside the dispatch itself.
 
-    `correct` is the ranker's method of that name, where it has learnt this family on this target.
     Work that `must_be_ours` is not to be declined for IREE's sake. So many `cold_bytes` of its
-    operands cannot be in the L2 cache.
+    operands cannot be in the L2 cache. `supposed` has values for whole formulas, such as M.
     """
 
     target: Target
     assumed: Callable[[Symbol], int]
     allow_tf32: bool = False
-    correct: Callable[..., list[float]] | None = None
+    ranker: Ranker | None = None
     must_be_ours: bool = False
     cold_bytes: int = 0
+    supposed: Mapping[Size, int] = field(default_factory=dict)
 
     def expected(self, formula: SizeLike) -> int:
         """A size as the estimates take it. Speed may depend on this, but never the result."""
-        return size(formula).evaluate(self.assumed)
+        formula = size(formula)
+        if formula.static is not None:
+            return formula.static
+        return (
+            self.supposed[formula] if formula in self.supposed else formula.evaluate(self.assumed)
+        )
+
+    def times_us(self, estimator: Estimator, features: Features) -> Floats:
+        if self.ranker is None:
+            return np.asarray(estimator.times_us(features, self.target) + features.other_us)
+        return np.asarray(
+            self.ranker.times_us(estimator, features, self.target) + features.other_us
+        )
+
+    def together_us(self, estimator: Estimator, parts: Sequence[Features]) -> Floats:
+        """Of problems that run side by side, and are much like the first. Each spares a start."""
+        names = (*estimator.extensive, "other_us")
+        pooled = parts[0].plus(**{n: sum(getattr(part, n) for part in parts) for n in names})
+        spared_us = (len(parts) - 1) * _SPARED_SHARE * self.target.launch_us
+        apart_us = sum(self.times_us(estimator, part) for part in parts)
+        return np.minimum(self.times_us(estimator, pooled), apart_us - spared_us)
+
+    def cold_share(self, read_bytes: float) -> float:
+        """Of what a kernel reads. What is much larger than the cache is cold in any case."""
+        overflow = read_bytes / self.target.last_level_bytes - 0.5
+        return min(max(self.cold_bytes / max(read_bytes, 1), overflow), 1)
 
     def assuming(self, values: Mapping[Symbol, int]) -> Request:
         """These in place of what it assumes, as far as their bounds allow."""
@@ -89,6 +117,21 @@ class Variant(Generic[Schedule]):
 
     schedule: Schedule
     when: Size = field(default_factory=lambda: size(1))
+
+
+@dataclass(frozen=True)
+class Regime(Generic[Schedule]):
+    """The run-time sizes for which `when` is 1, and the `schedules` to choose from there.
+
+    Up to `most_variants` of them share out the values of the size `along`. Each value is judged by
+    its `calls`, or else by the expected sizes.
+    """
+
+    schedules: Sequence[Schedule]
+    when: Size = field(default_factory=lambda: size(1))
+    along: Size = field(default_factory=lambda: size(1))
+    calls: Callable[[int], Sequence[Request]] | None = None
+    most_variants: int = 1
 
 
 @dataclass(frozen=True)
@@ -130,6 +173,9 @@ class Family(ABC, Generic[Problem, Schedule]):
 
     It is offered a dispatch only if each `Opaque` op there has one of its `forms`, and, if it
     `is_last_resort`, only after the others have turned that down.
+
+    It does not choose. It gives its space, its features and its analytic time, and `variants.py`
+    chooses by them.
     """
 
     name: str
@@ -157,17 +203,33 @@ class Family(ABC, Generic[Problem, Schedule]):
     def schedules(self, problem: Problem, target: Target) -> Sequence[Schedule]:
         """The schedules worth measuring; each is right at every run-time size."""
 
-    @abstractmethod
-    def choose(self, problem: Problem, request: Request) -> Sequence[Variant[Schedule]]:
-        """The untuned choice. Exactly one variant applies at any run-time size."""
+    def regimes(self, problem: Problem, request: Request) -> Sequence[Regime[Schedule]]:
+        """The space of the untuned choice. Exactly one regime applies at any run-time size."""
+        return [Regime(self.schedules(problem, request.target))]
 
     @abstractmethod
     def launches(self, problem: Problem, schedule: Schedule, target: Target) -> Sequence[Launch]:
         """The launches of one schedule. No IR is built until a launch's `body` is called."""
 
     @abstractmethod
+    def features(
+        self, problem: Problem, schedules: Sequence[Schedule], request: Request
+    ) -> Features:
+        """At the expected sizes."""
+
+    def estimator(self, problem: Problem) -> Estimator:
+        """What turns the features into a time. Unlike kinds of problem may each have their own."""
+        return IN_PARTS
+
+    @final
+    def times_us(self, problem: Problem, schedules: Sequence[Schedule], request: Request) -> Floats:
+        """Each schedule's predicted time, for all its launches."""
+        features = self.features(problem, schedules, request)
+        return np.broadcast_to(request.times_us(self.estimator(problem), features), len(schedules))
+
+    @final
     def time_us(self, problem: Problem, schedule: Schedule, request: Request) -> float:
-        """The predicted time of all launches, at the expected sizes."""
+        return float(self.times_us(problem, [schedule], request)[0])
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
         """Whether to be offered these two as one dispatch, where one feeds only the other."""
@@ -180,18 +242,9 @@ class Family(ABC, Generic[Problem, Schedule]):
         """
         return False
 
-    def latency_us(self, problem: Problem, schedule: Schedule, target: Target) -> float:
-        """The part of `time_us` that it would take with next to no work, which siblings share."""
-        return _LEAST_LAUNCH_SHARE * target.launch_us
-
     def allows(self, problem: Problem, schedule: Schedule, target: Target) -> bool:
         """Whether a schedule that was made for another problem is right for this, at every size."""
         return schedule in self.schedules(problem, target)
-
-    @property
-    def ranked_as(self) -> str:
-        """The name of the family whose ranker it uses."""
-        return self.name
 
     def plan(
         self, problem: Problem, variants: Sequence[Variant[Schedule]], target: Target
@@ -209,3 +262,18 @@ class Family(ABC, Generic[Problem, Schedule]):
                     role = "_".join(filter(None, (tag, launch.role)))
                     plan.append(replace(launch, role=role, when=when))
         return [launch for launch in plan if launch.when != 0]
+
+
+class RuledFamily(Family[Problem, Schedule]):
+    """Its schedules are right, or fast, only at sizes that no one size tells apart.
+
+    So rules give each regime one schedule. For static sizes, a ranker may take any other instead.
+    """
+
+    @abstractmethod
+    def rules(self, problem: Problem, request: Request) -> Sequence[Variant[Schedule]]:
+        """Exactly one applies at any run-time size."""
+
+    @final
+    def regimes(self, problem: Problem, request: Request) -> Sequence[Regime[Schedule]]:
+        return [Regime([rule.schedule], rule.when) for rule in self.rules(problem, request)]

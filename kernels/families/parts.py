@@ -17,7 +17,9 @@ from ridgeline.ir.dispatch import (
     row_major_strides,
 )
 from ridgeline.ir.sizes import product, size
+from ridgeline.kernels.families.estimates import Features
 from ridgeline.kernels.families.family import Family, Launch, Request, Variant, scratch_buffer
+from ridgeline.kernels.families.variants import expected_variant
 from ridgeline.targets.gpus import Target
 
 
@@ -32,7 +34,7 @@ class Part:
     def of(
         family: Family[Any, Any], problem: Any, variants: Sequence[Variant[Any]], request: Request
     ) -> "Part":
-        expected = max(variants, key=lambda variant: request.expected(variant.when))
+        expected = expected_variant(variants, request)
         plan = family.plan(problem, variants, request.target)
         return Part(plan, family.time_us(problem, expected.schedule, request))
 
@@ -48,9 +50,6 @@ class InParts(Family[Sequence[Part], NoSchedule]):
     def schedules(self, problem: Sequence[Part], target: Target) -> list[NoSchedule]:
         return [NoSchedule()]
 
-    def choose(self, problem: Sequence[Part], request: Request) -> list[Variant[NoSchedule]]:
-        return [Variant(NoSchedule())]
-
     def launches(
         self, problem: Sequence[Part], schedule: NoSchedule, target: Target
     ) -> list[Launch]:
@@ -65,8 +64,10 @@ class InParts(Family[Sequence[Part], NoSchedule]):
             rewritten.update(b for launch in part.plan for b in launch.writes if b.id < 0)
         return found
 
-    def time_us(self, problem: Sequence[Part], schedule: NoSchedule, request: Request) -> float:
-        return sum(part.time_us for part in problem)
+    def features(
+        self, problem: Sequence[Part], schedules: Sequence[NoSchedule], request: Request
+    ) -> Features:
+        return Features(other_us=sum(part.time_us for part in problem))
 
 
 def cut(dispatch: Dispatch, last: Op, scratch_numbers: Iterator[int]) -> tuple[Dispatch, Dispatch]:

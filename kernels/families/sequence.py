@@ -17,6 +17,7 @@ from ridgeline.kernels.families.family import Family, Request
 from ridgeline.kernels.families.parts import InParts, Part, cut
 from ridgeline.kernels.families.scratch import SEQUENCE_SCRATCH
 from ridgeline.kernels.families.sliding import PADDING_FORM
+from ridgeline.kernels.families.variants import choose_variants
 
 
 class KernelSequence(InParts):
@@ -48,7 +49,8 @@ class KernelSequence(InParts):
         for family in self._families:
             try:
                 if (problem := family.checked_match(dispatch, request)) is not None:
-                    parts.append(Part.of(family, problem, family.choose(problem, request), request))
+                    variants = choose_variants(family, problem, request)
+                    parts.append(Part.of(family, problem, variants, request))
             except Overwrites:
                 raise  # The whole dispatch is then offered again, with a snapshot.
             except Declined:

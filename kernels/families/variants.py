@@ -1,53 +1,104 @@
-"""Gives a dispatch of dynamic size a few schedules, each for a range of sizes."""
+"""Chooses among any family's schedules: one for static sizes, and a few that cover dynamic ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ridgeline.errors import Declined
 from ridgeline.ir.sizes import Size, less, size, total
-from ridgeline.kernels.families.family import Schedule, Variant
+from ridgeline.kernels.families.estimates import Floats
+from ridgeline.kernels.families.family import Family, Problem, Regime, Request, Schedule, Variant
 
 _TOLERATED_LOSS = 1.08
 # The power of a loss that counts, so that one bad size outweighs several fair ones.
 _WORST_CASE_WEIGHT = 16
 _SAMPLE_SIZES = sorted({*(2**i for i in range(3, 17)), *(3 * 2**i for i in range(6, 12))})
+# A rule has held on more problems than the ranker has seen, so it gives way only to a clear gain.
+_LEAST_GAIN_OVER_A_RULE = 1.02
 
 
 def choose_variants(
-    measure: Size,
-    schedules: Sequence[Schedule],
-    times_us: Callable[[int], Sequence[float]],
-    most: int,
+    family: Family[Problem, Schedule],
+    problem: Problem,
+    request: Request,
+    regimes: Sequence[Regime[Schedule]] | None = None,
 ) -> list[Variant[Schedule]]:
-    """The run-time choice follows `measure`. `times_us` predicts `schedules` at a value of it."""
-    samples = sorted({min(max(sample, measure.low), measure.high) for sample in _SAMPLE_SIZES})
-    times = np.array([times_us(sample) for sample in samples])
+    """The untuned choice, in the family's own `regimes` by default. One applies at any size."""
+    spans: dict[Schedule, list[Size]] = {}
+    for regime in family.regimes(problem, request) if regimes is None else regimes:
+        if regime.when != 0:
+            for variant in _variants_in(regime, family, problem, request):
+                spans.setdefault(variant.schedule, []).append(variant.when * regime.when)
+    return [Variant(schedule, total(parts)) for schedule, parts in spans.items()]
+
+
+def expected_variant(variants: Sequence[Variant[Schedule]], request: Request) -> Variant[Schedule]:
+    return max(variants, key=lambda variant: request.expected(variant.when))
+
+
+def expected_us(family: Family[Problem, Schedule], problem: Problem, request: Request) -> float:
+    """The time of the untuned choice."""
+    chosen = expected_variant(choose_variants(family, problem, request), request)
+    return family.time_us(problem, chosen.schedule, request)
+
+
+def by_time(
+    family: Family[Problem, Schedule],
+    problem: Problem,
+    schedules: Sequence[Schedule],
+    request: Request,
+) -> list[Schedule]:
+    times_us = family.times_us(problem, schedules, request) if schedules else np.empty(0)
+    return [schedules[number] for number in times_us.argsort(kind="stable")]
+
+
+def overrule(times_us: Floats, usual: int) -> int:
+    """Which of these schedules to take, where a rule gives the `usual` one."""
+    best = int(times_us.argmin())
+    return best if times_us[best] * _LEAST_GAIN_OVER_A_RULE < times_us[usual] else usual
+
+
+def cover(measure: Size, times_us: Sequence[Floats], most: int) -> dict[int, Size]:
+    """Where each of up to `most` schedules runs, given their times at the `samples` of `measure`."""
+    times, values = np.array(times_us), samples(measure)
     losses = times / times.min(axis=1, keepdims=True)
-    chosen = _cover(losses, most)
+    chosen = _fewest(losses, most)
 
     spans: dict[int, list[Size]] = {}
     winners = [min(chosen, key=row.__getitem__) for row in losses]
     below = size(0)
-    for winner, members in groupby(range(len(samples)), key=winners.__getitem__):
+    for winner, members in groupby(range(len(values)), key=winners.__getitem__):
         *_, last = members
-        within = less(measure, samples[last] + 1) if last + 1 < len(samples) else size(1)
+        within = less(measure, values[last] + 1) if last + 1 < len(values) else size(1)
         spans.setdefault(winner, []).append(within - below)
         below = within
-    return [Variant(schedules[winner], total(parts)) for winner, parts in spans.items()]
+    return {winner: total(parts) for winner, parts in spans.items()}
 
 
-def overruled(
-    variants: Sequence[Variant[Schedule]], exception: Variant[Schedule]
+def samples(measure: Size) -> list[int]:
+    return sorted({min(max(sample, measure.low), measure.high) for sample in _SAMPLE_SIZES})
+
+
+def _variants_in(
+    regime: Regime[Schedule], family: Family[Problem, Schedule], problem: Problem, request: Request
 ) -> list[Variant[Schedule]]:
-    """The `exception` takes its sizes from the `variants`."""
-    spans = {each.schedule: each.when * (1 - exception.when) for each in variants}
-    spans[exception.schedule] = exception.when + spans.get(exception.schedule, 0)
-    return [Variant(schedule, when) for schedule, when in spans.items() if when != 0]
+    schedules = regime.schedules
+    if not schedules:
+        raise Declined(f"no schedule of {family.name} fits on {request.target.name}")
+    if len(schedules) == 1:
+        return [Variant(schedules[0])]
+
+    def times_us(value: int) -> Floats:
+        calls = regime.calls(value) if regime.calls else [request]
+        logs = [np.log(family.times_us(problem, schedules, call)) for call in calls]
+        return np.asarray(np.exp(np.mean(logs, axis=0)))
+
+    spans = cover(regime.along, [*map(times_us, samples(regime.along))], regime.most_variants)
+    return [Variant(schedules[number], when) for number, when in spans.items()]
 
 
-def _cover(losses: NDArray[np.float64], most: int) -> list[int]:
+def _fewest(losses: Floats, most: int) -> list[int]:
     """Adds schedules until no size loses much. `losses` has a row for each size.
 
     An early choice is a compromise that later ones make needless, so each is then chosen again.

@@ -20,6 +20,7 @@ SAME_MEMORY = frozenset(
 )
 
 _ALIAS, _IMPORT, _UPDATE = "hal.tensor.alias", "hal.tensor.import", "flow.tensor.update"
+_FEW_UPDATES = 2
 
 
 def overlapped(operands: Mapping[int, ir.Value], results: Mapping[int, ir.Value]) -> frozenset[int]:
@@ -38,6 +39,18 @@ def origin(value: ir.Value) -> ir.Value:
     while (op := definer(value)) is not None and op.name in SAME_MEMORY:
         value = op.operands[0]
     return value
+
+
+def is_from_outside(value: ir.Value) -> bool:
+    """Whether it is an argument or a global, even after an update or two, as a KV cache has."""
+    for _ in range(_FEW_UPDATES + 1):
+        op = definer(value := origin(value))
+        if op is None or op.name in (_IMPORT, "util.global.load"):
+            return True
+        if (earlier := _predecessor(value)) is None:
+            break
+        value = earlier
+    return False
 
 
 def before_reshapes(value: ir.Value) -> ir.Value:

@@ -9,38 +9,55 @@ from typing import Any
 from ridgeline.errors import Declined
 from ridgeline.formats.picks import Pick, schedule_of, settings_of
 from ridgeline.ir.dispatch import Dispatch
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.estimates import Floats
+from ridgeline.kernels.families.family import Family, Launch, Request, RuledFamily, Variant
 from ridgeline.kernels.families.registry import FAMILIES, find_family
 from ridgeline.kernels.families.snapshots import Match, find_match
+from ridgeline.kernels.families.variants import choose_variants, expected_variant, overrule
 from ridgeline.passes.lowering.launches import interfaces
 from ridgeline.passes.options import Options
 from ridgeline.ranker.model import Ranker, read_ranker
-from ridgeline.targets.roofline import estimate_time
-
-# Fitted to the products of decode steps on an H100: shares of the bandwidth and of a launch's time.
-_MEMORY_EFFICIENCY, _LAUNCH_SHARE = 0.88, 0.9
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """`launches` and the times are for `variants[expected]`, which applies at the expected sizes.
+    """`launches` and the time are for `variants[expected]`, which applies at the expected sizes."""
 
-    `warm_us` is the family's own prediction, which takes no operand to be cold.
-    """
-
-    family: Family[Any, Any]
-    problem: Any
+    space: "SearchSpace"
     variants: tuple[Variant[Any], ...]
     expected: int
     plan: tuple[Launch, ...]
     launches: int
     time_us: float
-    warm_us: float
     chosen_by: str
+
+    @property
+    def family(self) -> Family[Any, Any]:
+        return self.space.family
+
+    @property
+    def problem(self) -> Any:
+        return self.space.problem
 
     @property
     def pick(self) -> Pick:
         return Pick(self.family.name, settings_of(self.variants[self.expected].schedule))
+
+    @cached_property
+    def refined(self) -> "Candidate":
+        """With the ranker's schedule in place of a rule's. Fusion does not wait for that search."""
+        space = self.space
+        if (
+            not isinstance(self.family, RuledFamily)
+            or space.dispatch.symbols
+            or not space.is_ranked
+        ):
+            return self
+        schedules = [*dict.fromkeys((self.variants[0].schedule, *space.schedules()))]
+        if chosen := overrule(space.times_us(schedules), usual=0):
+            with suppress(Declined):
+                return replace(space.candidate([Variant(schedules[chosen])]), chosen_by="ranker")
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,48 +73,36 @@ class SearchSpace:
     def problem(self) -> Any:
         return self.match.problem
 
+    @property
+    def is_ranked(self) -> bool:
+        ranker = self.request.ranker
+        return ranker is not None and ranker.ranks(self.family.estimator(self.problem))
+
     def choose(self) -> Sequence[Variant[Any]]:
-        return self.family.choose(self.problem, self.request)
+        return choose_variants(self.family, self.problem, self.request)
 
     def schedules(self) -> Sequence[Any]:
         return self.family.schedules(self.problem, self.request.target)
 
-    def time_us(self, schedule: Any) -> float:
+    def times_us(self, schedules: Sequence[Any]) -> Floats:
         copies_us = self.match.snapshots_us(self.request)
-        return copies_us + self.family.time_us(self.problem, schedule, self.request)
+        return copies_us + self.family.times_us(self.problem, schedules, self.request)
 
     def candidate(self, variants: Sequence[Variant[Any]]) -> Candidate:
         request = self.request
         plan = self.match.plan(self.family, variants, request.target)
         interfaces(self.dispatch, plan)
-        expected = max(range(len(variants)), key=lambda at: request.expected(variants[at].when))
-        launches = sum(request.expected(launch.when) for launch in plan)
-        warm_us = self.time_us(variants[expected].schedule)
+        expected = expected_variant(variants, request)
+        is_ranked = self.is_ranked and not isinstance(self.family, RuledFamily)
         return Candidate(
-            self.family,
-            self.problem,
+            self,
             tuple(variants),
-            expected,
+            variants.index(expected),
             plan,
-            launches,
-            time_us=max(warm_us, _cold_us(request, launches)),
-            warm_us=warm_us,
-            chosen_by="ranker" if request.correct else "analytic",
+            launches=sum(request.expected(launch.when) for launch in plan),
+            time_us=float(self.times_us([expected.schedule])[0]),
+            chosen_by="ranker" if is_ranked else "analytic",
         )
-
-
-def _cold_us(request: Request, launches: int) -> float:
-    """The least time with the cold operands. Gemms are timed, and so predicted, in a warm cache."""
-    if not request.cold_bytes:
-        return 0.0
-    reading = estimate_time(
-        request.target,
-        flops={},
-        bytes=request.cold_bytes,
-        launches=0,
-        memory_efficiency=_MEMORY_EFFICIENCY,
-    )
-    return reading.time_us + launches * _LAUNCH_SHARE * request.target.launch_us
 
 
 class Selector:
@@ -130,7 +135,7 @@ class Selector:
                 refusals.append(refusal)
         if refusals and not candidates:
             raise refusals[0]
-        return min(candidates, key=lambda each: (each.time_us, each.warm_us), default=None)
+        return min(candidates, key=lambda each: each.time_us, default=None)
 
     def pinned(self, dispatch: Dispatch, request: Request, pick: Pick) -> Candidate:
         space = self.space_of(pick.kernel, dispatch, request)
@@ -150,9 +155,10 @@ class Selector:
 
     def predictions(self, dispatch: Dispatch, request: Request) -> dict[Pick, float]:
         return {
-            Pick(space.family.name, settings_of(schedule)): max(space.time_us(schedule), _cold_us(request, 1))
+            Pick(space.family.name, settings_of(schedule)): float(time_us)
             for space in self._spaces(dispatch, request)
-            for schedule in space.schedules()
+            if (schedules := space.schedules())
+            for schedule, time_us in zip(schedules, space.times_us(schedules), strict=True)
         }
 
     def _spaces(self, dispatch: Dispatch, request: Request) -> Iterator[SearchSpace]:
@@ -166,12 +172,12 @@ class Selector:
     def _space(
         self, family: Family[Any, Any], dispatch: Dispatch, request: Request
     ) -> SearchSpace | None:
+        if self._ranker and self._ranker.header.arch == request.target.arch:
+            request = replace(request, ranker=self._ranker)
         if (match := find_match(family, dispatch, request)) is None:
             return None
         if family.name in self._options.denied:
             raise Declined(f"the {family.name} kernel failed to compile")
-        if self._ranker and self._ranker.serves(family.ranked_as, request.target):
-            request = replace(request, correct=self._ranker.correct)
         return SearchSpace(family, match, dispatch, request)
 
     @cached_property

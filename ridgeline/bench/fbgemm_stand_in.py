@@ -12,10 +12,12 @@ from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.dtypes import I32
 from ridgeline.ir.sizes import less
 from ridgeline.kernels.builder import Kernel, loop, minimum, select, when
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.estimates import Features
+from ridgeline.kernels.families.family import Family, Launch, Request
 from ridgeline.kernels.families.reorder.family import REORDER
 from ridgeline.kernels.families.reorder.problem import ReorderProblem
 from ridgeline.kernels.families.reorder.segments import Segments
+from ridgeline.kernels.families.variants import expected_us
 from ridgeline.targets.gpus import Target
 
 
@@ -36,9 +38,6 @@ class FbgemmStandIn(Family[ReorderProblem, RowSchedule]):
     def schedules(self, problem: ReorderProblem, target: Target) -> list[RowSchedule]:
         return [RowSchedule()]
 
-    def choose(self, problem: ReorderProblem, request: Request) -> list[Variant[RowSchedule]]:
-        return [Variant(RowSchedule())]
-
     def launches(
         self, problem: ReorderProblem, schedule: RowSchedule, target: Target
     ) -> Sequence[Launch]:
@@ -53,9 +52,11 @@ class FbgemmStandIn(Family[ReorderProblem, RowSchedule]):
         )
         return [launch]
 
-    def time_us(self, problem: ReorderProblem, schedule: RowSchedule, request: Request) -> float:
+    def features(
+        self, problem: ReorderProblem, schedules: Sequence[RowSchedule], request: Request
+    ) -> Features:
         """It has no model of its own, so this is the time to beat."""
-        return REORDER.time_us(problem, REORDER.schedules(problem, request.target)[0], request)
+        return Features(other_us=expected_us(REORDER, problem, request))
 
 
 def _reorder(problem: ReorderProblem, schedule: RowSchedule, kernel: Kernel) -> None:

@@ -1,12 +1,14 @@
 """The measurement records: what a survey found on one card. docs/tuning.md has the format."""
 
+import gzip
 import json
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ridgeline.errors import RidgelineError
-from ridgeline.files import write_atomically
+from ridgeline.files import read_bytes, write_atomically
 from ridgeline.formats.codec import Format
 from ridgeline.formats.pack import Task
 from ridgeline.formats.picks import Pick, migrate_picks_from_1
@@ -61,15 +63,24 @@ def write_records(found: Records, path: str | os.PathLike[str]) -> None:
     text = json.dumps(RECORDS.to_data(found), separators=(",", ":"))
     for start in ('{"kernel":', '{"operator":'):
         text = text.replace(start, f"\n{start}")
-    write_atomically(path, f"{text}\n".encode())
+    data = f"{text}\n".encode()
+    write_atomically(path, gzip.compress(data, mtime=0) if _is_compressed(path) else data)
 
 
 def read_records(path: str | os.PathLike[str]) -> Records:
     what = f"the records file {path}"
-    found = RECORDS.read(path, what)
+    data = read_bytes(path, what)
+    try:
+        found = RECORDS.parse(gzip.decompress(data) if _is_compressed(path) else data, what)
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise RidgelineError(f"{what} is damaged: {error}") from None
     for number, surveyed in enumerate(found.problems):
         lengths = {len(surveyed.picks), len(surveyed.times_ns), len(surveyed.again_ns)}
         is_known = all(0 <= pick < len(found.picks) for pick in surveyed.picks)
         if len(lengths) > 1 or not is_known or min(surveyed.times_ns, default=1) <= 0:
             raise RidgelineError(f"{what} is damaged: the lists of problem {number} do not fit")
     return found
+
+
+def _is_compressed(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).endswith(".gz")

@@ -1,4 +1,4 @@
-"""The learned correction to the analytic estimates of gemm schedules."""
+"""What was learnt from timings: the constants of analytic times, and corrections to those times."""
 
 from pathlib import Path
 

@@ -1,17 +1,21 @@
-"""The ranker: a few small networks that each predict how far off the analytic estimate is."""
+"""The ranker: fitted constants for the estimators, and small networks that correct their times."""
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from ridgeline.errors import RidgelineError
-from ridgeline.formats.ranker import Networks, read_networks
-from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
-from ridgeline.ranker.features import Floats, describe
+from ridgeline.formats.ranker import Header, Networks, read_arrays
+from ridgeline.kernels.families.estimates import Estimator, Features, Floats
 from ridgeline.targets.gpus import Target
+
+# The analytic time, which is a feature too.
+ESTIMATE = "estimate"
 
 # The networks agree where they had data. Their disagreement counts against a schedule, so that
 # one that was never measured does not win by a lucky guess.
@@ -19,34 +23,39 @@ _CAUTION = 1.0
 _LARGEST_CORRECTION = np.log(4)
 
 
-class Ranker(Networks):
-    def serves(self, kernel: str, target: Target) -> bool:
-        return (kernel, target.arch) == (self.header.kernel, self.header.arch)
+class Ranker:
+    """An estimator of which it has no model keeps its own times."""
 
-    def correct(
-        self,
-        problem: GemmProblem,
-        schedules: Sequence[Any],
-        target: Target,
-        at: Extents,
-        estimates_us: Sequence[float],
-    ) -> list[float]:
-        """Each schedule's time, from its analytic estimate."""
-        factors = self.factors(describe(problem, schedules, target, at, estimates_us))
-        return [float(time_us) for time_us in factors * np.array(estimates_us)]
+    def __init__(self, header: Header, networks: Mapping[str, Networks]) -> None:
+        self.header, self.networks = header, networks
+        self._models = {model.name: model for model in header.models}
+        self._fitted = cache(self._with_constants)
 
-    def factors(self, features: Mapping[str, Floats]) -> Floats:
-        if not features.keys() >= set(self.header.features):
-            raise RidgelineError(
-                f"the ranker was trained for another version of {self.header.kernel}; "
-                "train it again, or pass --ridge-ranker=off"
-            )
-        rows = np.stack([features[name] for name in self.header.features], axis=-1)
-        values = scaled(rows, self.low, self.high)
-        for layer, (weights, biases) in enumerate(zip(self.weights, self.biases, strict=True)):
-            values = (np.maximum(values, 0) if layer else values) @ weights + biases[:, None]
-        logs = values[..., 0].mean(axis=0) + _CAUTION * values[..., 0].std(axis=0)
-        return np.asarray(np.exp(logs.clip(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)), float)
+    def ranks(self, estimator: Estimator) -> bool:
+        return estimator.name in self._models and self._models[estimator.name].ranks
+
+    def times_us(self, estimator: Estimator, features: Features, target: Target) -> Floats:
+        estimates_us = self._fitted(estimator).times_us(features, target)
+        if estimator.name not in self.networks:
+            return estimates_us
+        model, columns = self._models[estimator.name], vars(features) | {ESTIMATE: estimates_us}
+        _check_names(model.features, columns, estimator)
+        rows = inputs(columns, model.features, model.linear)
+        return estimates_us * factors(self.networks[model.name], rows)
+
+    def _with_constants(self, estimator: Estimator) -> Estimator:
+        if (model := self._models.get(estimator.name)) is None:
+            return estimator
+        _check_names(model.constants, estimator.constants, estimator)
+        return replace(estimator, **model.constants)  # type: ignore[arg-type]
+
+
+def inputs(columns: Mapping[str, Floats], names: Sequence[str], linear: Collection[str]) -> Floats:
+    """A row for each schedule."""
+    rows = np.empty((max(column.size for column in columns.values()), len(names)))
+    for position, name in enumerate(names):
+        rows[:, position] = columns[name]
+    return np.where([name in linear for name in names], rows, np.log1p(rows.clip(min=0)))
 
 
 def scaled(rows: Floats, low: Floats, high: Floats) -> Floats:
@@ -54,10 +63,35 @@ def scaled(rows: Floats, low: Floats, high: Floats) -> Floats:
     return np.asarray((2 * rows.clip(low, high) - low - high) / span, np.float32)
 
 
+def factors(networks: Networks, rows: Floats) -> Floats:
+    """Each row's time over its estimate."""
+    values = scaled(rows, networks.low, networks.high)
+    for layer, (weights, biases) in enumerate(zip(networks.weights, networks.biases, strict=True)):
+        values = (np.maximum(values, 0) if layer else values) @ weights + biases[:, None]
+    logs = values[..., 0].mean(axis=0) + _CAUTION * values[..., 0].std(axis=0)
+    return np.asarray(np.exp(logs.clip(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)), float)
+
+
 def read_ranker(path: str | os.PathLike[str]) -> Ranker:
-    ranker = Ranker(*read_networks(path))
+    header, networks = read_arrays(path)
+    for model in header.models:
+        if not all(0 < constant < math.inf for constant in model.constants.values()):
+            raise RidgelineError(f"the ranker {path} is damaged: a constant is not positive")
+        if model.layers and not _gives_a_number(networks[model.name], len(model.features)):
+            raise RidgelineError(f"the ranker {path} is damaged: its networks do not give a number")
+    return Ranker(header, networks)
+
+
+def _gives_a_number(networks: Networks, features: int) -> bool:
     with suppress(LookupError, TypeError, ValueError):
-        probe = ranker.factors(dict.fromkeys(ranker.header.features, np.zeros(1)))
-        if probe.shape == (1,) and np.isfinite(probe).all():
-            return ranker
-    raise RidgelineError(f"the ranker {path} is damaged: its networks do not give a number")
+        probe = factors(networks, np.zeros((1, features)))
+        return probe.shape == (1,) and bool(np.isfinite(probe).all())
+    return False
+
+
+def _check_names(stored: Collection[str], known: Collection[str], estimator: Estimator) -> None:
+    if any(name not in known for name in stored):
+        raise RidgelineError(
+            f"the ranker was trained for another version of {estimator.name}; "
+            "train it again, or pass --ridge-ranker=off"
+        )

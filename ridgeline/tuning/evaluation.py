@@ -1,97 +1,129 @@
-"""Judges a ranker on held-out problems, beside the analytic model and random choice."""
+"""Judges a ranker on held-out problems, beside the analytic models and the families' rules."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ridgeline.errors import RidgelineError
-from ridgeline.ranker.features import Floats
+from ridgeline.formats.ranker import Header
+from ridgeline.kernels.families.estimates import Floats
+from ridgeline.kernels.families.variants import overrule
 from ridgeline.ranker.model import Ranker
-from ridgeline.tuning.training import Example, Examples
+from ridgeline.targets.gpus import Target
+from ridgeline.tuning.examples import Example, Examples, by_estimator
 
 TOP_K = 5
-_RANDOM_DRAWS = 100
+EVERY_FAMILY = "All"
 
 
-@dataclass(frozen=True)
-class Score:
-    """Speed as a share of exhaustive search's: geometric means of all, and of the worst tenth."""
+class Outcome(NamedTuple):
+    """The speeds of the first choice and of the top few's best, as shares of a search's."""
 
-    mean: float
-    worst_decile: float
+    first: float
+    top_k: float
+    time_error: float
 
 
 @dataclass(frozen=True)
 class Standing:
-    """`time_error` is the median relative error of the time predicted for the first choice."""
+    """Speeds are geometric means. The errors are those of the first choices' predicted times."""
 
-    first: Score
-    top_k: Score
-    time_error: float | None
+    problems: int
+    first: float
+    top_k: float
+    median_error: float
+    mean_error: float
+    worst_decile_error: float
+
+    @staticmethod
+    def of(outcomes: Sequence[Outcome]) -> "Standing":
+        first, top_k, errors = zip(*outcomes, strict=True)
+        speeds = map(statistics.geometric_mean, (first, top_k))
+        spread = np.median(errors), np.mean(errors), np.percentile(errors, 90)
+        return Standing(len(outcomes), *speeds, *map(float, spread))
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`measured_share` is the part of exhaustive search's measurements that the top few take."""
+    """By estimator, and then for the choice among `EVERY_FAMILY`."""
 
-    problems: int
-    measured_share: float
-    standings: dict[str, Standing]
+    analytic: dict[str, Standing]
+    ranker: dict[str, Standing]
 
     def lines(self) -> Iterator[str]:
         """A Markdown table, as in docs/tuning.md."""
-        top = f"Best of top {TOP_K}"
-        yield f"| Order | First choice | Worst decile | {top} | Worst decile | Time error |"
-        yield "|---|---|---|---|---|---|"
-        for name, s in self.standings.items():
-            shares = (s.first.mean, s.first.worst_decile, s.top_k.mean, s.top_k.worst_decile)
-            error = "" if s.time_error is None else f"{s.time_error:.1%}"
-            yield f"| {' | '.join([name, *(f'{share:.3f}' for share in shares), error])} |"
-        yield ""
         yield (
-            f"On {self.problems} held-out problems, where the top {TOP_K} take "
-            f"{self.measured_share:.1%} of the measurements of exhaustive search."
+            "| Estimator | Problems | First choice, analytic | With the ranker "
+            f"| Best of its top {TOP_K} | Time error, analytic | With the ranker | 90th percentile |"
         )
+        yield "|---" * 8 + "|"
+        for name, ours in self.ranker.items():
+            before = self.analytic[name]
+            speeds = (f"{share:.3f}" for share in (before.first, ours.first, ours.top_k))
+            errors = before.median_error, ours.median_error, ours.worst_decile_error
+            cells = name, str(ours.problems), *speeds, *(f"{error:.1%}" for error in errors)
+            yield f"| {' | '.join(cells)} |"
 
 
 def evaluate(ranker: Ranker, examples: Examples) -> Evaluation:
-    held_out = examples.held_out
-    if not held_out:
+    target = examples.target
+    if not examples.held_out:
         raise RidgelineError("the records hold no held-out problem; collect more")
-    if not ranker.serves(examples.kernel, examples.target):
-        raise RidgelineError(f"the ranker is not for {examples.kernel} on {examples.target.name}")
-    random = np.random.default_rng(0)
-    standings = {
-        "ranker": _standing(held_out, lambda e: e.estimates_us * ranker.factors(e.features)),
-        "analytic": _standing(held_out, lambda e: e.estimates_us),
-        "random": _standing(held_out, lambda e: random.random(len(e.times_us)), _RANDOM_DRAWS),
-    }
-    counts = [len(example.times_us) for example in held_out]
-    measured = sum(min(count, TOP_K) for count in counts)
-    return Evaluation(len(held_out), measured / sum(counts), standings)
+    if ranker.header.arch != target.arch:
+        raise RidgelineError(f"the ranker is for {ranker.header.arch}, and not for {target.name}")
+    rivals = defaultdict(list)
+    for example in examples.held_out:
+        rivals[example.problem, example.is_cold].append(example)
+
+    def standings(judged: Ranker) -> dict[str, Standing]:
+        own = by_estimator(examples.held_out).items()
+        together = [outcome(judged, each, target) for each in rivals.values()]
+        found = {name: standing(judged, each, target) for name, each in own}
+        return found | {EVERY_FAMILY: Standing.of(together)}
+
+    return Evaluation(standings(Ranker(Header(target.arch, "", ()), {})), standings(ranker))
 
 
-def share_of_best(example: Example, measured: Sequence[int]) -> float:
+def standing(ranker: Ranker, examples: Sequence[Example], target: Target) -> Standing:
+    return Standing.of([outcome(ranker, [example], target) for example in examples])
+
+
+def outcome(ranker: Ranker, rivals: Sequence[Example], target: Target) -> Outcome:
+    """Of a choice among the timed schedules of these families, for one problem."""
+    predictions, choices, start = [], [], 0
+    for example in rivals:
+        predictions.append(times_us := _predict(ranker, example, target))
+        choices.append(start + _choose(ranker, example, times_us))
+        start += len(times_us)
+    predicted_us = np.concatenate(predictions)
+    times_us = np.concatenate([example.times_us for example in rivals])
+    scores_us = np.concatenate([example.scores_us for example in rivals])
+    first = min(choices, key=predicted_us.__getitem__)
+    top = [first, *(row for row in predicted_us.argsort(kind="stable") if row != first)][:TOP_K]
+    return Outcome(
+        share_of_best(times_us, scores_us, [first]),
+        share_of_best(times_us, scores_us, top),
+        float(abs(predicted_us[first] / scores_us[first] - 1)),
+    )
+
+
+def share_of_best(times_us: Floats, scores_us: Floats, measured: Sequence[int]) -> float:
     """Each search picks its winner by the first timing, and is scored by the second."""
-    winner = min(measured, key=example.times_us.__getitem__)
-    return float(example.scores_us[example.times_us.argmin()] / example.scores_us[winner])
+    winner = min(measured, key=times_us.__getitem__)
+    return float(scores_us[times_us.argmin()] / scores_us[winner])
 
 
-def _standing(
-    examples: Sequence[Example], predict: Callable[[Example], Floats], draws: int = 1
-) -> Standing:
-    firsts, tops, errors = [], [], []
-    for example in examples:
-        predictions = [predict(example) for _ in range(draws)]
-        orders = [prediction.argsort(kind="stable").tolist() for prediction in predictions]
-        firsts.append(statistics.geometric_mean(share_of_best(example, o[:1]) for o in orders))
-        tops.append(statistics.geometric_mean(share_of_best(example, o[:TOP_K]) for o in orders))
-        errors.append(abs(predictions[0].min() / example.scores_us[orders[0][0]] - 1))
-    return Standing(_score(firsts), _score(tops), statistics.median(errors) if draws == 1 else None)
+def _predict(ranker: Ranker, example: Example, target: Target) -> Floats:
+    own_us = ranker.times_us(example.estimator, example.features, target)
+    return np.broadcast_to(own_us + example.features.other_us, example.times_us.shape)
 
 
-def _score(shares: Sequence[float]) -> Score:
-    worst = sorted(shares)[: max(len(shares) // 10, 1)]
-    return Score(statistics.geometric_mean(shares), statistics.geometric_mean(worst))
+def _choose(ranker: Ranker, example: Example, times_us: Floats) -> int:
+    if example.usual is None:
+        return int(times_us.argmin())
+    may_overrule = example.is_static and ranker.ranks(example.estimator)
+    return overrule(times_us, example.usual) if may_overrule else example.usual

@@ -1,6 +1,7 @@
 """The tuner's steps that need the GPU: it verifies, times and records a pack's candidates."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ridgeline.errors import RidgelineError
@@ -37,6 +38,13 @@ def tune(pack: Pack, options: RunOptions, path: Path) -> Iterator[tuple[Task, Tu
             yield task, outcome
 
 
+def survey_tasks(pack: Pack, options: RunOptions) -> Sequence[Task]:
+    """Each problem once, where the `options` fix the state of the cache."""
+    if (is_cold := options.cold_l2) is None:
+        return pack.manifest.tasks
+    return [*{t.name: replace(t, is_cold=is_cold) for t in pack.manifest.tasks}.values()]
+
+
 def survey(pack: Pack, options: RunOptions, path: Path) -> Generator[Surveyed, None, None]:
     """Yields each problem that the records at `path` hold or gain, and saves them as it goes."""
     picks = tuple(candidate.pick for candidate in pack.manifest.candidates)
@@ -46,10 +54,10 @@ def survey(pack: Pack, options: RunOptions, path: Path) -> Generator[Surveyed, N
             raise RidgelineError(f"{path} holds the records of another card or of other schedules")
         done = list(earlier.problems if earlier else ())
         yield from tuple(done)
-        known = set(map(problem_of, done))
+        known = {(problem_of(each), each.is_cold) for each in done}
         try:
-            for task in pack.manifest.tasks:
-                if problem_of(task) not in known:
+            for task in survey_tasks(pack, options):
+                if (problem_of(task), task.is_cold) not in known:
                     done.append(Surveyed.of(task, session.measure(task)))
                     if len(done) % _PROBLEMS_PER_SAVE == 0:
                         write_records(Records(session.setting, picks, tuple(done)), path)

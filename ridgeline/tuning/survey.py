@@ -57,7 +57,9 @@ def plan_survey(
     tasks: dict[Operator, list[Task]] = defaultdict(list)
     for own in programs.values():
         study, lifted = drawn[own[0]], subjects[own[0]].extract
-        fields = [f for problem in own for f in _fields(problem, study, subjects[problem], selector)]
+        fields = [
+            f for problem in own for f in _fields(problem, study, subjects[problem], selector)
+        ]
         breadth = _HELD_OUT_BREADTH if all(map(is_held_out, own)) else 1
         picks = _most_useful(fields, breadth * study.schedules, random)
         numbers = {pick: len(entries) + position for position, pick in enumerate(picks)}

@@ -123,7 +123,11 @@ def attention(random: Random) -> _Drawn:
     def sizes() -> Parameters:
         length = _rows(random, 64, 6000)
         keys = length if mask == "causal" or random.random() < 0.8 else _rows(random, 64, 4096)
-        return {"batch": max(_rows(random, 512, 20000) // length, 1), "queries": length, "keys": keys}
+        return {
+            "batch": max(_rows(random, 512, 20000) // length, 1),
+            "queries": length,
+            "keys": keys,
+        }
 
     mask = random.choice(["none", "none", "causal", "causal", "causal", "padding", "bias"])
     layer = {**_heads(random), "mask": mask, "layout": random.choice(["bhld", "blhd"])}

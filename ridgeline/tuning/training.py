@@ -1,129 +1,142 @@
-"""Trains a ranker with scikit-learn on measurement records, and keeps only its arrays."""
+"""Fits each estimator's constants to measurement records, and trains networks on what is left."""
 
-import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ridgeline.errors import Declined, RidgelineError
-from ridgeline.formats.picks import schedule_of
-from ridgeline.formats.ranker import Header
-from ridgeline.formats.records import Records, Surveyed
-from ridgeline.measure.operators import problem_of
-from ridgeline.measure.operators.gemm import Gemm
-from ridgeline.ranker.features import Floats, describe
-from ridgeline.ranker.model import Ranker, scaled
-from ridgeline.targets.gpus import Target, find_target, is_described, target_named
-from ridgeline.tuning.survey import extents_of, read_subjects
-from ridgeline.tuning.survey_problems import Program, is_held_out
+from ridgeline.errors import RidgelineError
+from ridgeline.formats.ranker import Header, Model, Networks
+from ridgeline.kernels.families.estimates import Estimator, Features, Floats
+from ridgeline.ranker.model import ESTIMATE, Ranker, inputs, scaled
+from ridgeline.targets.gpus import Target
+from ridgeline.tuning.evaluation import standing
+from ridgeline.tuning.examples import Example, Examples, by_estimator
 
+# A constant that changes e-fold costs as much as one schedule whose time is off by this share.
+_STIFFNESS = 0.15
+# Larger errors count only linearly.
+_OUTLIER = 0.1
 
-@dataclass(frozen=True, eq=False)
-class Example:
-    """A row for each schedule that was timed.
-
-    `times_us` is what a search sees, and `scores_us` the second timing where there was one.
-    """
-
-    problem: Gemm
-    features: dict[str, Floats]
-    estimates_us: Floats
-    times_us: Floats
-    scores_us: Floats
+_FEWEST_PROBLEMS = 12
+_NETWORKS = 5
+# From so many rows on, the networks are the larger ones.
+_MANY_ROWS = 10_000
+_LARGE_WIDTHS, _SMALL_WIDTHS = (64, 64, 64), (32, 32)
+# Steps at each learning rate.
+_LESSONS = ((4000, 3e-3), (2500, 1e-3), (1000, 2e-4))
+_WEIGHT_DECAY = 3e-3
+_BATCH_ROWS = 256
+# What the error of the predicted time weighs against the speed of the choice.
+_ERROR_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
-class Examples:
-    kernel: str
-    target: Target
-    device: str
-    training: list[Example]
-    held_out: list[Example]
+class _Table:
+    """The rows of all of an estimator's examples. `own_us` is the time that it has to explain."""
 
+    features: Features
+    own_us: Floats
+    importance: Floats
 
-def read_examples(records: Records) -> Examples:
-    """The estimates are today's, so records outlive changes to the analytic model."""
-    target = _measured_target(records)
-    usable = [(s, _gemm(s), _program(_gemm(s))) for s in records.problems if s.picks]
-    if not usable:
-        raise RidgelineError("the records hold no measurement")
-    subjects = read_subjects(dict.fromkeys(program for *_, program in usable), target)
-    examples = []
-    for surveyed, problem, program in usable:
-        subject = subjects[program]
-        picks = [records.picks[number] for number in surveyed.picks]
-        try:
-            schedules = [schedule_of(subject.family.schedule_type, p.schedule) for p in picks]
-        except Declined:
-            raise RidgelineError(
-                f"the records are of schedules that {subject.family.name} does not have; "
-                "collect them again"
-            ) from None
-        estimates_us = subject.estimates_us(schedules, problem)
-        features = describe(subject.problem, schedules, target, extents_of(problem), estimates_us)
-        times_us, again_us = np.array([surveyed.times_ns, surveyed.again_ns]) / 1000
-        scores_us = np.where(again_us > 0, again_us, times_us)
-        examples.append(Example(problem, features, np.array(estimates_us), times_us, scores_us))
-    return Examples(
-        subject.family.name,
-        target,
-        records.setting.device,
-        training=[example for example in examples if not is_held_out(example.problem)],
-        held_out=[example for example in examples if is_held_out(example.problem)],
-    )
+    @staticmethod
+    def of(examples: Sequence[Example]) -> "_Table":
+        def column(name: str) -> Floats:
+            parts = (np.broadcast_to(getattr(e.features, name), e.times_us.shape) for e in examples)
+            return np.concatenate(list(parts))
 
-
-def _gemm(surveyed: Surveyed) -> Gemm:
-    if not isinstance(problem := problem_of(surveyed), Gemm):
-        raise RidgelineError(f"{surveyed.operator} is not a gemm")
-    return problem
-
-
-def _program(problem: Gemm) -> Program:
-    return Program(replace(problem, **dict.fromkeys(problem.sizes, 1)))  # type: ignore[arg-type]
-
-
-def _measured_target(records: Records) -> Target:
-    """The card that ran the survey, which may be a relative of the one it was compiled for."""
-    compiled_for = target_named(records.setting.target)
-    named = filter(None, map(find_target, re.split(r"[ -]", records.setting.device)))
-    card = next((gpu for gpu in named if gpu.arch == compiled_for.arch), compiled_for)
-    return compiled_for if is_described(compiled_for) else card
-
-
-_NETWORKS = 5
-_HIDDEN_WIDTHS = (64, 64, 64)
-# Epochs at each learning rate.
-_LESSONS = ((40, 3e-3), (25, 1e-3), (10, 2e-4))
-_WEIGHT_DECAY = 3e-3
-_BATCH_ROWS = 256
+        features = Features(**{name: column(name) for name in vars(examples[0].features)})
+        times = [np.sqrt(example.times_us * example.scores_us) for example in examples]
+        # Only the order near the top matters, so slow schedules count for less.
+        importance = np.concatenate([(each.min() / each) ** 2 for each in times])
+        times_us = np.concatenate(times)
+        own_us = np.maximum(times_us - features.other_us, times_us / 10)
+        return _Table(features, own_us, importance * (own_us / times_us) ** 2)
 
 
 def train(examples: Examples) -> Ranker:
-    """Never sees the held-out problems. The same records give the same ranker."""
+    """The held-out problems are never fitted, and only decide which of the fits are kept.
+
+    The same records give the same ranker.
+    """
     try:
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.neural_network import MLPRegressor
+        import sklearn  # noqa: F401
     except ImportError:
         raise RidgelineError("training needs: pip install 'ridgeline[train]'") from None
     if not examples.training:
         raise RidgelineError("the records hold only held-out problems; collect more")
+    target, held_out = examples.target, by_estimator(examples.held_out)
+    models, networks = [], {}
+    for name, own in by_estimator(examples.training).items():
+        if own[0].estimator.constants:
+            fits, networks[name] = _fits(own, target)
+            models.append(_best(fits, networks[name], held_out.get(name, []), target))
+    kept = {model.name: networks[model.name] for model in models if model.layers}
+    return Ranker(Header(target.arch, examples.device, tuple(models)), kept)
 
-    rows = np.concatenate([np.stack([*e.features.values()], axis=-1) for e in examples.training])
-    times_us = [np.sqrt(e.times_us * e.scores_us) for e in examples.training]
-    estimates_us = np.concatenate([e.estimates_us for e in examples.training])
-    errors = np.log(np.concatenate(times_us) / estimates_us).astype(np.float32)
-    # Only the order near the top matters, so slow schedules count for less.
-    importance = np.concatenate([(times.min() / times) ** 2 for times in times_us])
-    low, high = rows.min(axis=0), rows.max(axis=0)
 
+def _fits(examples: Sequence[Example], target: Target) -> tuple[list[Model], Networks]:
+    """From the one that has learnt the least to the one that has learnt the most."""
+    table, estimator = _Table.of(examples), examples[0].estimator
+    fitted = _fit_constants(estimator, table, target)
+    fits = [Model(estimator.name), Model(estimator.name, fitted.constants)]
+    if len(examples) < _FEWEST_PROBLEMS:
+        return fits, Networks(np.empty(0), np.empty(0), [], [])
+    estimates_us = fitted.times_us(table.features, target)
+    columns = vars(table.features) | {ESTIMATE: estimates_us}
+    names = tuple(name for name, each in columns.items() if np.ptp(each) and name != "other_us")
+    linear = tuple(name for name in names if columns[name].max() <= 8)
+    errors = np.log(table.own_us / estimates_us)
+    networks = _train_networks(inputs(columns, names, linear), errors, table.importance)
+    learnt = replace(fits[-1], features=names, linear=linear, layers=len(networks.weights))
+    is_ruled = any(example.usual is not None for example in examples)
+    return [*fits, *[learnt] * is_ruled, replace(learnt, ranks=True)], networks
+
+
+def _best(
+    fits: Sequence[Model], networks: Networks, held_out: Sequence[Example], target: Target
+) -> Model:
+    def merit(model: Model) -> float:
+        own = {model.name: networks} if model.layers else {}
+        found = standing(Ranker(Header(target.arch, "", (model,)), own), held_out, target)
+        return found.first - _ERROR_WEIGHT * found.mean_error
+
+    return max(fits, key=merit) if held_out else fits[1]
+
+
+def _fit_constants(estimator: Estimator, table: _Table, target: Target) -> Estimator:
+    """By their logarithms, which keeps them positive. Those that no row depends on stay put."""
+    from scipy.optimize import least_squares
+
+    names, usual = zip(*estimator.constants.items(), strict=True)
+
+    def changed(logs: Floats) -> Estimator:
+        return replace(estimator, **dict(zip(names, (usual * np.exp(logs)).tolist(), strict=True)))
+
+    def misfits(logs: Floats) -> Floats:
+        errors = np.log(changed(logs).times_us(table.features, target) / table.own_us)
+        return np.concatenate([errors * np.sqrt(table.importance), _STIFFNESS * logs])
+
+    start = np.zeros(len(names))
+    fit = least_squares(misfits, start, bounds=(-3, 3), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-4)
+    rounded = {name: float(f"{value:.4g}") for name, value in changed(fit.x).constants.items()}
+    return replace(estimator, **rounded)  # type: ignore[arg-type]
+
+
+def _train_networks(rows: Floats, errors: Floats, importance: Floats) -> Networks:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPRegressor
+
+    low, high, batch = rows.min(axis=0), rows.max(axis=0), min(_BATCH_ROWS, len(rows))
+    widths = _LARGE_WIDTHS if len(rows) >= _MANY_ROWS else _SMALL_WIDTHS
     networks = [
         MLPRegressor(
-            hidden_layer_sizes=_HIDDEN_WIDTHS,
+            hidden_layer_sizes=widths,
             alpha=_WEIGHT_DECAY,
-            batch_size=min(_BATCH_ROWS, len(rows)),
+            batch_size=batch,
             tol=0,
+            n_iter_no_change=10**6,
             warm_start=True,
             random_state=seed,
         )
@@ -131,16 +144,14 @@ def train(examples: Examples) -> Ranker:
     ]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for network in networks:
-            for epochs, rate in _LESSONS:
-                network.set_params(max_iter=epochs, n_iter_no_change=1000, learning_rate_init=rate)
-                network.fit(scaled(rows, low, high), errors, sample_weight=importance)
+            for steps, rate in _LESSONS:
+                epochs = min(-(-steps * batch // len(rows)), steps // 10)
+                network.set_params(max_iter=epochs, learning_rate_init=rate)
+                network.fit(scaled(rows, low, high), errors.astype("f4"), sample_weight=importance)
 
-    layers = range(len(_HIDDEN_WIDTHS) + 1)
-    names = tuple(examples.training[0].features)
-    return Ranker(
-        Header(examples.kernel, examples.target.arch, examples.device, names, len(layers)),
-        low,
-        high,
-        weights=[np.stack([network.coefs_[at] for network in networks]) for at in layers],
-        biases=[np.stack([network.intercepts_[at] for network in networks]) for at in layers],
+    # Half precision halves the file, and changes no time by a thousandth.
+    weights, biases = (
+        [np.stack(layer).astype("f2") for layer in zip(*parts, strict=True)]
+        for parts in ([n.coefs_ for n in networks], [n.intercepts_ for n in networks])
     )
+    return Networks(low, high, weights, biases)

@@ -9,6 +9,7 @@ import pytest
 from ridgeline.kernels.families.family import Variant
 from ridgeline.kernels.families.gemm.hopper.family import HopperGemm
 from ridgeline.kernels.families.gemm.hopper.schedule import HopperSchedule
+from support.forcing import force_variants
 from support.interpreter import Fault, run
 from support.interpreting import Interpreted
 
@@ -30,7 +31,7 @@ A, B = (RANDOM.integers(-2, 3, shape).astype(np.float16) for shape in ((100, 200
 def gemm():
     launches = HopperGemm.launches
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(HopperGemm, "choose", lambda *_: [Variant(SCHEDULE)])
+        force_variants(patch, HopperGemm, lambda *_: [Variant(SCHEDULE)])
         patch.setattr(
             HopperGemm,
             "launches",

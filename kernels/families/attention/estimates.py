@@ -1,7 +1,10 @@
 """Attention's predicted time: rounds of tiles and their steps, or else the operands' traffic."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from ridgeline.kernels.families.attention.footprints import (
     Footprint,
@@ -9,12 +12,21 @@ from ridgeline.kernels.families.attention.footprints import (
     PortableFootprint,
 )
 from ridgeline.kernels.families.attention.schedule import Tiling, padded
+from ridgeline.kernels.families.estimates import Estimator, Features, Floats, settings, slower
 from ridgeline.kernels.families.family import Request
+from ridgeline.targets.gpus import Target
+
+# Of a mask tensor's blocks. The true share is known only at run time.
+_VISIBLE_SHARE = 0.75
+_SCHEDULERS = 4
+_OVERLAP = 8
+# A wave streams more slowly if it copies more than this at once, or holds wider sums.
+_LONG_COPY_BYTES, _WIDE_HEAD = 24 * 1024, 128
 
 
 @dataclass(frozen=True)
-class _Costs:
-    """In nanoseconds, but for the shares of the peak rates and of what a mask adds to a softmax."""
+class AttentionEstimator(Estimator):
+    """In nanoseconds, but for the shares of the peak rates and of what is added to a softmax."""
 
     matrix_efficiency: float
     memory_efficiency: float
@@ -24,77 +36,114 @@ class _Costs:
     mask: float
     latency: float
     per_tile: float
+    # With a few rows, loading the queries and storing the results may take much less.
+    per_decode_tile: float
     per_tile_column: float
     start: float
+    cold_start: float = 300
+    score_read: float = 0.5
+    merge: float = 1600
+    merge_per_kb: float = 0.2
+    merge_per_split: float = 5.5
+    scan: float = 2500
+    scan_per_point: float = 0.03
+    writing: float = 1.15
+    l2_over_memory: float = 1.8
+    slow_wave: float = 1.1
 
+    def times_us(self, f: Features, target: Target) -> Floats:
+        between = np.where(f.is_decode, self.per_decode_tile, self.per_tile)
+        between = between + self.per_tile_column * f.stored_columns
+        step = self._step_ns(f, target)
+        busy = np.maximum(
+            f.rounds * (f.mean_blocks * step + between), f.most_blocks * step + between
+        )
 
-# Least-squares fits to timings of the schedules on an H100. Other GPUs scale them by their rates.
-_HOPPER = _Costs(0.87, 0.86, 195, 4.71, 0.485, 0.546, 439, 489, 10.6, 1250)
-_PORTABLE = _Costs(0.266, 0.88, 40.1, 1.53, 0.288, 7.7, 410, 2030, 0.299, 1290)
-# With a few rows, loading the queries and storing the results take much less.
-_PORTABLE_DECODE = replace(_PORTABLE, per_tile=500)
-_MERGE_NS, _MERGE_NS_PER_KB, _MERGE_NS_PER_SPLIT = 1600, 0.2, 5.5
-_SCAN_NS, _SCAN_NS_PER_POINT = 2500, 0.03
-# Of a mask tensor's blocks. The true share is known only at run time.
-_VISIBLE_SHARE = 0.75
-_SCHEDULERS = 4
-_WRITING = 1.15
-_L2_OVER_MEMORY = 1.8
-# A wave streams more slowly if it copies more than this at once, or holds wider sums.
-_LONG_COPY_BYTES, _WIDE_HEAD, _SLOW_WAVE = 24 * 1024, 128, 1.1
-
-
-def estimate_us(footprint: Footprint, request: Request) -> float:
-    tiling, at = footprint.tiling, request.expected
-    p, s, units = tiling.problem, tiling.schedule, request.target.compute_units
-    is_decode = at(p.queries) * tiling.pack <= PortableFootprint.fewest_rows
-    portable = _PORTABLE_DECODE if is_decode else _PORTABLE
-    costs = _HOPPER if isinstance(footprint, HopperFootprint) else portable
-    splits, tiles = at(tiling.splits), max(at(tiling.tiles), 1)
-    blocks = _blocks_of_tiles(tiling, request)
-    share = _VISIBLE_SHARE if s.scans_mask else 1
-    mean, most = (n * share / splits for n in (sum(blocks) / len(blocks), max(blocks)))
-    mean, most = max(mean, 1), math.ceil(most)
-
-    together = min(math.ceil(tiles / units), footprint.occupancy)
-    rounds = math.ceil(tiles / units) / together
-    step = _step_ns(footprint, costs, together)
-    is_staged = isinstance(footprint, HopperFootprint) and footprint.slots_per_warp > 0
-    between = costs.per_tile + costs.per_tile_column * p.width * (1 if is_staged else 2)
-    busy = max(rounds * (mean * step + between), most * step + between)
-
-    rows, row_bytes = at(p.batches) * p.group * at(p.queries), (p.depth + p.width) * p.dtype.bytes
-    keys = at(p.batches) * at(tiling.keys) * share
-    traffic = max(keys + rows * _WRITING, tiles * mean * s.tile_n / _L2_OVER_MEMORY) * row_bytes
-    memory = traffic / (request.target.bandwidth_gbps * costs.memory_efficiency)
-    if isinstance(footprint, PortableFootprint) and (
-        footprint.bytes_per_wave > _LONG_COPY_BYTES or p.width > _WIDE_HEAD
-    ):
-        memory *= _SLOW_WAVE
-    if is_decode:
+        traffic = f.key_bytes + f.query_bytes * self.writing
+        traffic = np.maximum(traffic, f.loaded_bytes / self.l2_over_memory)
+        memory = traffic / (target.bandwidth_gbps * self.memory_efficiency)
         # Only a neighbour's loads hide a tile's start and its end.
-        memory += between / together
+        memory = memory * self.slow_wave**f.has_slow_waves + f.is_decode * between / f.together
 
-    time = costs.start + _slower(busy, memory)
-    if splits > 1:
-        time += _MERGE_NS + splits * (_MERGE_NS_PER_SPLIT + _MERGE_NS_PER_KB * rows * p.width / 256)
-    if s.scans_mask:
-        time += _SCAN_NS + _SCAN_NS_PER_POINT * min(tiling.tile_queries, at(p.queries)) * at(p.keys)
-    return time / 1000
+        merging = self.merge + f.splits * (self.merge_per_split + self.merge_per_kb * f.result_kb)
+        time = (
+            self.start
+            + self.cold_start * f.cold_share
+            + slower(busy, memory, overlap=_OVERLAP)
+            + (f.splits > 1) * merging
+            + f.scans_mask * (self.scan + self.scan_per_point * f.scanned_points)
+        )
+        return np.asarray(time / 1000)
+
+    def _step_ns(self, f: Features, target: Target) -> Floats:
+        """Of the workgroups on one compute unit. A wave's products and softmax follow one another."""
+        flops_per_ns = target.peak_tflops["f16"] * 1000 / target.compute_units
+        products = f.step_flops * _SCHEDULERS / (flops_per_ns * self.matrix_efficiency)
+        sharing = np.ceil(f.together * f.tile_m / f.wave_rows / _SCHEDULERS)
+        softmax = self.softmax_per_step + self.softmax_per_key * f.tile_n * f.wave_rows / 16
+        softmax = softmax * (1 + self.mask * f.masks_every_block + self.score_read * f.score_reads)
+        softmax = softmax * (1 + self.crowding * np.maximum(sharing - 2, 0))
+        waiting = self.latency / (f.stages - 1)
+        return slower(sharing * products, products + softmax, waiting, overlap=_OVERLAP)
 
 
-def _step_ns(footprint: Footprint, costs: _Costs, workgroups: int) -> float:
-    """For so many on one compute unit. A wave's products and softmax follow one another."""
-    p, s, target = footprint.problem, footprint.schedule, footprint.target
-    flops_per_ns = target.peak_tflops["f16"] * 1000 * costs.matrix_efficiency / target.compute_units
-    flops = 2 * s.wave_rows * s.tile_n * (padded(p.depth) + padded(p.width))
-    products = flops * _SCHEDULERS / flops_per_ns
-    sharing = math.ceil(workgroups * s.waves / _SCHEDULERS)
-    softmax = costs.softmax_per_step + costs.softmax_per_key * s.tile_n * s.wave_rows / 16
-    if p.scores.mask is not None and not s.scans_mask:
-        softmax *= 1 + costs.mask
-    softmax *= 1 + costs.crowding * max(sharing - 2, 0)
-    return _slower(sharing * products, products + softmax, costs.latency / (s.stages - 1))
+HOPPER_ESTIMATOR = AttentionEstimator(
+    "hopper_attention", 0.87, 0.86, 195, 4.71, 0.485, 0.546, 439, 489, 489, 10.6, 1250
+)
+PORTABLE_ESTIMATOR = AttentionEstimator(
+    "matrix_core_attention", 0.266, 0.88, 40.1, 1.53, 0.288, 7.7, 410, 2030, 500, 0.299, 1290
+)
+
+
+def attention_features(footprints: Sequence[Footprint], request: Request) -> Features:
+    at, p = request.expected, footprints[0].problem
+    queries, batches, row_bytes = at(p.queries), at(p.batches), (p.depth + p.width) * p.dtype.bytes
+    rows, keys = batches * p.group * queries, at(footprints[0].tiling.keys)
+    mask_reads = p.scores.mask.expression.reads if p.scores.mask else ()
+
+    def row(footprint: Footprint) -> dict[str, float]:
+        tiling, s = footprint.tiling, footprint.schedule
+        splits, tiles = at(tiling.splits), max(at(tiling.tiles), 1)
+        blocks, share = _blocks_of_tiles(tiling, request), _VISIBLE_SHARE if s.scans_mask else 1
+        mean = max(sum(blocks) / len(blocks) * share / splits, 1)
+        busiest = math.ceil(tiles / request.target.compute_units)
+        together = min(busiest, footprint.occupancy)
+        is_staged = isinstance(footprint, HopperFootprint) and footprint.slots_per_warp > 0
+        return {
+            "tiles": tiles,
+            "splits": splits,
+            "together": together,
+            "rounds": busiest / together,
+            "unit_fill": tiles / (busiest * request.target.compute_units),
+            "row_fill": rows * splits / (tiles * s.tile_m),
+            "mean_blocks": mean,
+            "most_blocks": math.ceil(max(blocks) * share / splits),
+            "step_flops": 2 * s.wave_rows * s.tile_n * (padded(p.depth) + padded(p.width)),
+            "stored_columns": p.width * (1 if is_staged else 2),
+            "key_bytes": batches * keys * share * row_bytes,
+            "loaded_bytes": tiles * mean * s.tile_n * row_bytes,
+            "scanned_points": min(tiling.tile_queries, queries) * at(p.keys),
+            "is_decode": queries * tiling.pack <= PortableFootprint.fewest_rows,
+            "masks_every_block": p.scores.mask is not None and not s.scans_mask,
+            "has_slow_waves": isinstance(footprint, PortableFootprint)
+            and (footprint.bytes_per_wave > _LONG_COPY_BYTES or p.width > _WIDE_HEAD),
+        }
+
+    return Features.of_rows(
+        map(row, footprints),
+        **vars(settings([footprint.schedule for footprint in footprints])),
+        queries=queries,
+        keys=keys,
+        depth=p.depth,
+        query_bytes=rows * row_bytes,
+        result_kb=rows * p.width / 256,
+        cold_share=request.cold_share(batches * keys * row_bytes),
+        has_band=p.scores.band.high is not None,
+        is_static=not (p.queries * p.keys).symbols,
+        score_reads=len(
+            {r.buffer for r in p.scores.expression.reads} - {r.buffer for r in mask_reads}
+        ),
+    )
 
 
 def _blocks_of_tiles(tiling: Tiling, request: Request) -> list[int]:
@@ -108,8 +157,3 @@ def _blocks_of_tiles(tiling: Tiling, request: Request) -> list[int]:
         end = keys if band.high is None else min(after + at(band.high), keys)
         found.append(max(math.ceil(end / n) - begin // n, 1))
     return found
-
-
-def _slower(*times: float) -> float:
-    """No limit hides another completely."""
-    return float(sum(time**8 for time in times) ** (1 / 8))

@@ -1,12 +1,10 @@
 """Attention as two families, for Hopper and for every GPU with matrix cores."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
-from statistics import geometric_mean
-
-import numpy as np
 
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch
@@ -15,7 +13,11 @@ from ridgeline.ir.sizes import less, size
 from ridgeline.kernels.builder.kernel import flat_grid
 from ridgeline.kernels.families.attention import matching
 from ridgeline.kernels.families.attention.block_lists import BlockLists
-from ridgeline.kernels.families.attention.estimates import estimate_us
+from ridgeline.kernels.families.attention.estimates import (
+    HOPPER_ESTIMATOR,
+    PORTABLE_ESTIMATOR,
+    attention_features,
+)
 from ridgeline.kernels.families.attention.footprints import (
     Footprint,
     HopperFootprint,
@@ -39,9 +41,9 @@ from ridgeline.kernels.families.attention.schedule import (
 )
 from ridgeline.kernels.families.attention.tiles import host_sizes
 from ridgeline.kernels.families.elementwise.family import default_launch_us, preparation_launches
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant, scratch_buffer
+from ridgeline.kernels.families.estimates import Estimator, Features
+from ridgeline.kernels.families.family import Family, Launch, Regime, Request, scratch_buffer
 from ridgeline.kernels.families.repacking import repacked, repacking_launches
-from ridgeline.kernels.families.variants import choose_variants, overruled
 from ridgeline.kernels.hardware.matrix_cores import chained_instruction
 from ridgeline.kernels.hardware.nvidia.tensor_map import MOST_AXES, maps_bytes
 from ridgeline.kernels.tile.matrices import Matrix, Source
@@ -90,48 +92,44 @@ class Attention(Family[AttentionProblem, AttentionSchedule]):
                 found.append(schedule)
         return found
 
-    def choose(
+    def regimes(
         self, problem: AttentionProblem, request: Request
-    ) -> list[Variant[AttentionSchedule]]:
+    ) -> list[Regime[AttentionSchedule]]:
         # A scan is paid for once by all the layers, and spares each what its mask hides.
         scans = problem.scores.mask is not None and problem.keys.high > _FEW_KEYS
         schedules = [s for s in self.schedules(problem, request.target) if s.scans_mask == scans]
-        if not schedules:
-            raise Declined(f"no tile of attention fits on {request.target.name}")
-        footprints = [self.footprint(problem, each, request.target) for each in schedules]
-
-        def times_us(*cases: Request) -> list[float]:
-            return [geometric_mean(estimate_us(f, case) for case in cases) for f in footprints]
-
         extents = problem.queries, problem.keys, problem.batches
         symbols = [symbol for extent in extents for symbol in sorted(extent.symbols, key=str)]
         if not symbols:
-            return [Variant(schedules[int(np.argmin(times_us(request)))])]
+            return [Regime(schedules)]
 
-        def at_any_other_sizes(value: int) -> list[float]:
+        def at_any_other_sizes(value: int) -> list[Request]:
             """Many sequences that attend to themselves, or one with a long cache."""
-            lengths = problem.queries.symbols | problem.keys.symbols
-            many = request.assuming(dict.fromkeys(lengths, value) | {symbols[0]: value})
+            many = dict.fromkeys(problem.queries.symbols | problem.keys.symbols, value)
             one = dict.fromkeys(problem.batches.symbols, 1)
             one |= dict.fromkeys(problem.keys.symbols, max(value, _LONG_CACHE))
-            return times_us(many, request.assuming(one | {symbols[0]: value}))
+            return [request.assuming(sizes | {symbols[0]: value}) for sizes in (many, one)]
 
-        variants = choose_variants(size(symbols[0]), schedules, at_any_other_sizes, _MOST_VARIANTS)
+        usual = Regime(schedules, size(1), size(symbols[0]), at_any_other_sizes, _MOST_VARIANTS)
         if not problem.queries.symbols or problem.queries == problem.keys:
-            return variants
+            return [usual]
         # One query against a cache is the commonest call, and too small to count among the samples.
         step = dict.fromkeys(problem.keys.symbols, _LONG_CACHE)
         step |= dict.fromkeys(problem.queries.symbols, 1)
-        steps = (dict.fromkeys(problem.batches.symbols, n) | step for n in _DECODE_BATCHES)
-        decode = footprints[int(np.argmin(times_us(*map(request.assuming, steps))))].tiling
-        is_decode = less(problem.queries, decode.tile_queries + 1)
-        return overruled(variants, Variant(decode.schedule, is_decode))
+        steps = [
+            request.assuming(dict.fromkeys(problem.batches.symbols, batch) | step)
+            for batch in _DECODE_BATCHES
+        ]
+        is_decode = less(problem.queries, max(self.footprint.fewest_rows // problem.group, 1) + 1)
+        decode = Regime(schedules, is_decode, calls=lambda _: steps)
+        return [replace(usual, when=1 - is_decode), decode]
 
-    def time_us(
-        self, problem: AttentionProblem, schedule: AttentionSchedule, request: Request
-    ) -> float:
-        own_us = estimate_us(self.footprint(problem, schedule, request.target), request)
-        return own_us + sum(default_launch_us(step, request) for step in problem.preparation)
+    def features(
+        self, problem: AttentionProblem, schedules: Sequence[AttentionSchedule], request: Request
+    ) -> Features:
+        footprints = _footprints(self.footprint, problem, tuple(schedules), request.target)
+        before_us = sum(default_launch_us(step, request) for step in problem.preparation)
+        return attention_features(footprints, request).plus(other_us=before_us)
 
     def launches(
         self, problem: AttentionProblem, schedule: AttentionSchedule, target: Target
@@ -161,6 +159,9 @@ class HopperAttention(Attention):
     name = "hopper_attention"
     footprint = HopperFootprint
 
+    def estimator(self, problem: AttentionProblem) -> Estimator:
+        return HOPPER_ESTIMATOR
+
     def accepts(self, problem: AttentionProblem, target: Target) -> bool:
         # A tensor map of Q has the group, the query and the depth beside the batch.
         return target.arch == "sm_90a" and len(problem.batch) + 3 <= MOST_AXES
@@ -189,6 +190,9 @@ class MatrixCoreAttention(Attention):
     name = "matrix_core_attention"
     footprint = PortableFootprint
 
+    def estimator(self, problem: AttentionProblem) -> Estimator:
+        return PORTABLE_ESTIMATOR
+
     def accepts(self, problem: AttentionProblem, target: Target) -> bool:
         if chained_instruction(target.arch, problem.dtype) is None:
             raise Declined(f"there is no attention kernel for {problem.dtype} on {target.arch}")
@@ -211,6 +215,17 @@ class MatrixCoreAttention(Attention):
 
 
 HOPPER_ATTENTION, MATRIX_CORE_ATTENTION = HopperAttention(), MatrixCoreAttention()
+
+
+@lru_cache(maxsize=8)
+def _footprints(
+    kind: type[Footprint],
+    problem: AttentionProblem,
+    schedules: Sequence[AttentionSchedule],
+    target: Target,
+) -> list[Footprint]:
+    """They hold their formulas, which are then evaluated at many sizes."""
+    return [kind(problem, schedule, target) for schedule in schedules]
 
 
 def _is_worth_trying(footprint: Footprint) -> bool:

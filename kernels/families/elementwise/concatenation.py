@@ -13,14 +13,15 @@ from ridgeline.ir.dtypes import I32
 from ridgeline.ir.merging import fills_parts
 from ridgeline.ir.sizes import maximum, minimum, product, total
 from ridgeline.kernels.builder import Kernel, when
+from ridgeline.kernels.families.elementwise.estimates import ESTIMATOR
 from ridgeline.kernels.families.elementwise.family import (
+    default_features,
     default_launch,
-    default_launch_us,
     default_schedule,
-    start_us,
 )
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem, match_elementwise
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.estimates import Features
+from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
 from ridgeline.targets.gpus import Target
 
 _MOST_ROUNDS = 65535
@@ -36,7 +37,7 @@ class ConcatenationSchedule:
     round_workgroups: int = setting("round_workgroups", 1024)
 
 
-class Concatenation(Family[Parts, ConcatenationSchedule]):
+class Concatenation(RuledFamily[Parts, ConcatenationSchedule]):
     name = "concatenation"
     schedule_type = ConcatenationSchedule
 
@@ -56,7 +57,7 @@ class Concatenation(Family[Parts, ConcatenationSchedule]):
         threads = max(default_schedule(part, target).threads for part in problem)
         return [ConcatenationSchedule(threads, count) for count in (1024, 256, 4096)]
 
-    def choose(self, problem: Parts, request: Request) -> list[Variant[ConcatenationSchedule]]:
+    def rules(self, problem: Parts, request: Request) -> list[Variant[ConcatenationSchedule]]:
         return [Variant(self.schedules(problem, request.target)[0])]
 
     def launches(
@@ -65,9 +66,11 @@ class Concatenation(Family[Parts, ConcatenationSchedule]):
         parts = [default_launch(part, target, schedule.threads) for part in problem]
         return [_interleaved(parts, schedule)]
 
-    def time_us(self, problem: Parts, schedule: ConcatenationSchedule, request: Request) -> float:
-        spared_us = (len(problem) - 1) * start_us(request.target)
-        return sum(default_launch_us(part, request) for part in problem) - spared_us
+    def features(
+        self, problem: Parts, schedules: Sequence[ConcatenationSchedule], request: Request
+    ) -> Features:
+        parts = [default_features(part, request) for part in problem]
+        return Features(other_us=request.together_us(ESTIMATOR, parts))
 
 
 def _interleaved(parts: Sequence[Launch], schedule: ConcatenationSchedule) -> Launch:

@@ -1,4 +1,4 @@
-"""The elementwise family: its choice of schedules, and their predicted time.
+"""The elementwise family: its schedules, and the rules that choose among them.
 
 The vendors' rules live here, and not in the kernels.
 """
@@ -12,6 +12,7 @@ from ridgeline.ir.sizes import Size, covering, less, product, size
 from ridgeline.kernels.builder import index_type
 from ridgeline.kernels.builder.kernel import LARGEST_I32_INDEX
 from ridgeline.kernels.expression.steps import Gather
+from ridgeline.kernels.families.elementwise.estimates import ESTIMATOR, elementwise_features
 from ridgeline.kernels.families.elementwise.problem import (
     ElementwiseProblem,
     gain_from_merging,
@@ -25,9 +26,9 @@ from ridgeline.kernels.families.elementwise.schedule import (
 )
 from ridgeline.kernels.families.elementwise.streaming import streaming_launch
 from ridgeline.kernels.families.elementwise.transposing import transposing_launch
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.estimates import Estimator, Features
+from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
 from ridgeline.targets.gpus import Target
-from ridgeline.targets.roofline import estimate_time
 
 _THREADS = 256
 _MOST_UNROLL = 4
@@ -43,17 +44,8 @@ _TILE_BYTES = 16 * 1024
 _CACHE_LINE_BYTES = 128
 _MANY_TILES_PER_UNIT = 16
 
-# Fitted on an H200. These kernels wait for memory only once, so they start and end sooner than
-# most.
-_SHARE_OF_LAUNCH = 0.62
-_BANDWIDTH_SHARE = 0.92
-_RAGGED_BANDWIDTH_SHARE = 0.75
-_ISSUE_SHARE = 0.75
-# A peak rate counts a fused multiply-add as two operations.
-_FLOPS_PER_INSTRUCTION = 2
 
-
-class Elementwise(Family[ElementwiseProblem, ElementwiseSchedule]):
+class Elementwise(RuledFamily[ElementwiseProblem, ElementwiseSchedule]):
     name = "elementwise"
     schedule_type = ElementwiseSchedule
 
@@ -67,7 +59,7 @@ class Elementwise(Family[ElementwiseProblem, ElementwiseSchedule]):
         chosen = (variant.schedule for variant in _choose_variants(problem, target))
         return list(dict.fromkeys((*chosen, *_neighbouring_schedules(problem, target))))
 
-    def choose(
+    def rules(
         self, problem: ElementwiseProblem, request: Request
     ) -> Sequence[Variant[ElementwiseSchedule]]:
         return _choose_variants(problem, request.target)
@@ -85,10 +77,16 @@ class Elementwise(Family[ElementwiseProblem, ElementwiseSchedule]):
             replace(wide, when=wide.when * (1 - is_small), role="wide"),
         ]
 
-    def time_us(
-        self, problem: ElementwiseProblem, schedule: ElementwiseSchedule, request: Request
-    ) -> float:
-        return _predict_us(problem, schedule, request)
+    def features(
+        self,
+        problem: ElementwiseProblem,
+        schedules: Sequence[ElementwiseSchedule],
+        request: Request,
+    ) -> Features:
+        return elementwise_features(problem, schedules, request)
+
+    def estimator(self, problem: ElementwiseProblem) -> Estimator:
+        return ESTIMATOR
 
 
 ELEMENTWISE = Elementwise()
@@ -111,8 +109,12 @@ def preparation_launches(copies: Sequence[ElementwiseProblem], target: Target) -
     ]
 
 
+def default_features(problem: ElementwiseProblem, request: Request) -> Features:
+    return elementwise_features(problem, [default_schedule(problem, request.target)], request)
+
+
 def default_launch_us(problem: ElementwiseProblem, request: Request) -> float:
-    return _predict_us(problem, default_schedule(problem, request.target), request)
+    return ELEMENTWISE.time_us(problem, default_schedule(problem, request.target), request)
 
 
 def _launch(
@@ -254,27 +256,3 @@ def _resident_threads(target: Target) -> int:
 
 def _fits(problem: ElementwiseProblem, schedule: ElementwiseSchedule, target: Target) -> bool:
     return Tiles(problem, schedule).shared_bytes <= target.shared_bytes_per_workgroup
-
-
-def _predict_us(
-    problem: ElementwiseProblem, schedule: ElementwiseSchedule, request: Request
-) -> float:
-    instructions = problem.instructions * request.expected(problem.points)
-    if schedule.is_tiled:
-        ragged_rows = Tiles(problem, schedule).have_edges
-    else:
-        ragged_rows = bool(Lines(problem, schedule).outer)
-    is_ragged = ragged_rows and request.expected(problem.shape[-1]) % schedule.vector_width != 0
-    busy = estimate_time(
-        request.target,
-        flops={"f32": _FLOPS_PER_INSTRUCTION * instructions},
-        bytes=request.expected(problem.traffic_bytes),
-        launches=0,
-        compute_efficiency=_ISSUE_SHARE,
-        memory_efficiency=_RAGGED_BANDWIDTH_SHARE if is_ragged else _BANDWIDTH_SHARE,
-    )
-    return start_us(request.target) + busy.time_us
-
-
-def start_us(target: Target) -> float:
-    return _SHARE_OF_LAUNCH * target.launch_us

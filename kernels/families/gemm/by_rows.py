@@ -9,10 +9,11 @@ from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.sizes import Size, less
 from ridgeline.kernels.families.family import Request
-from ridgeline.kernels.families.gemm.family import GemmFamily
-from ridgeline.kernels.families.gemm.problem import GemmProblem
+from ridgeline.kernels.families.gemm.family import GemmFamily, TiledGemm
+from ridgeline.kernels.families.gemm.problem import Problem
 from ridgeline.kernels.families.gemm.skinny.family import FEW_ROWS, SKINNY_GEMM, may_be_either
 from ridgeline.kernels.families.parts import InParts, Part
+from ridgeline.kernels.families.variants import choose_variants
 
 
 class GemmByRows(InParts):
@@ -20,7 +21,7 @@ class GemmByRows(InParts):
 
     name = "gemm_by_rows"
 
-    def __init__(self, tiled: Sequence[GemmFamily[Any]]) -> None:
+    def __init__(self, tiled: Sequence[TiledGemm[Any]]) -> None:
         self._tiled = tiled
 
     def match(self, dispatch: Dispatch, request: Request) -> list[Part] | None:
@@ -43,7 +44,7 @@ class GemmByRows(InParts):
 
 
 def _part(
-    family: GemmFamily[Any], problem: GemmProblem, request: Request, rows: range, when: Size
+    family: GemmFamily[Problem, Any], problem: Problem, request: Request, rows: range, when: Size
 ) -> Part:
-    variants = [replace(v, when=v.when * when) for v in family.choose(problem, request, rows)]
-    return Part.of(family, problem, variants, request)
+    regime = replace(family.regime(problem, request, rows), when=when)
+    return Part.of(family, problem, choose_variants(family, problem, request, [regime]), request)

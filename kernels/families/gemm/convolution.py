@@ -11,7 +11,7 @@ from itertools import product as combinations
 from ridgeline.errors import Declined
 from ridgeline.ir import bodies
 from ridgeline.ir.dispatch import Dispatch, LoopNest, Shape, collapsed_shape, row_major_strides
-from ridgeline.ir.sizes import product, size
+from ridgeline.ir.sizes import covering, product, size
 from ridgeline.kernels.expression.fusion import Fuser, axes
 from ridgeline.kernels.expression.steps import Expression, Layout, join_axes, zero_beyond
 from ridgeline.kernels.families import contraction
@@ -115,7 +115,7 @@ class Convolution:
         if read and self._piece_bytes >= _LEAST_PIECE_BYTES:
             layout = read.layout.regroup([[axis] for axis in outer])
         else:
-            fitting = max(1 << (channels * element - 1).bit_length(), _LEAST_PIECE_BYTES)
+            fitting = max(covering(channels * element), _LEAST_PIECE_BYTES)
             channels += -channels % (min(fitting, _BEST_PIECE_BYTES) // element)
             pixels, shape = _channels_last(
                 self.pixels, self._shape, outer, self._channels, channels

@@ -1,10 +1,9 @@
-"""What the gemm families share: matching, choosing, and the launches around the product."""
+"""What the gemm families share: matching, their space, and the launches around the product."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from ridgeline.ir.bodies import Operand
 from ridgeline.ir.choices import chooses_matrices
@@ -12,12 +11,12 @@ from ridgeline.ir.dispatch import Dispatch, Load, LoopNest
 from ridgeline.ir.dtypes import FP8
 from ridgeline.ir.sizes import magnitude
 from ridgeline.kernels.families.elementwise.family import default_launch_us, preparation_launches
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.estimates import Estimator, Features
+from ridgeline.kernels.families.family import Family, Launch, Regime, Request
 from ridgeline.kernels.families.gemm.matching import recognize
-from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
+from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem, Problem
 from ridgeline.kernels.families.gemm.split_k import reduce_partials, split_k
 from ridgeline.kernels.families.sliding import PADDING_FORM
-from ridgeline.kernels.families.variants import choose_variants
 from ridgeline.kernels.tile.matrices import holds_fields
 from ridgeline.targets.gpus import Target
 
@@ -42,49 +41,95 @@ class GemmSchedule(Protocol):
 Schedule = TypeVar("Schedule", bound=GemmSchedule)
 
 
-class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
+class GemmFamily(Family[Problem, Schedule]):
     forms = (PADDING_FORM,)
-    scales_blocks = False
     times_unpacking = False
-    takes_choices = False
+
+    @abstractmethod
+    def product(self, problem: Problem, schedule: Schedule, target: Target) -> list[Launch]:
+        """The launches for a problem that is already swapped and split as `schedule` says."""
+
+    @abstractmethod
+    def features_at(
+        self, problem: Problem, schedules: Sequence[Schedule], request: Request, at: Extents
+    ) -> Features:
+        """Of the product, with its repacking and the sum of its partials."""
+
+    def regimes(self, problem: Problem, request: Request) -> list[Regime[Schedule]]:
+        return [self.regime(problem, request)]
+
+    def regime(
+        self, problem: Problem, request: Request, within: range | None = None
+    ) -> Regime[Schedule]:
+        """For speed only `within` these values of the size that the variants follow, if given."""
+        along = next((n for n in problem.extents.values() if n.static is None), problem.m)
+        low, high = (within[0], within[-1]) if within else along.bounds
+
+        def calls(value: int) -> list[Request]:
+            return [replace(request, supposed={along: min(max(value, low), high)})]
+
+        # Unless it `times_unpacking`, weights are expanded only where there is no other way.
+        schedules = self.schedules(problem, request.target)
+        if problem.a.is_packed != problem.b.is_packed and not self.times_unpacking:
+            schedules = [schedule for schedule in schedules if schedule.computes] or schedules
+        return Regime(schedules, along=along, calls=calls, most_variants=_MOST_VARIANTS)
+
+    def features(
+        self, problem: Problem, schedules: Sequence[Schedule], request: Request
+    ) -> Features:
+        at = Extents.expected(problem, request)
+        if problem.choice and problem.is_grouped:
+            matrices = request.expected(problem.choice.count)
+            at = at.among(matrices, is_sorted=problem.choice.seems_sorted)
+        at = replace(at, n=2 * at.n) if problem.is_paired else at
+        features = self.features_at(problem, schedules, request, at)
+        if not (problem.preparation or problem.is_grouped):
+            return features
+        grouping_us = request.target.launch_us * problem.is_grouped
+        before_us = {c: _preparation_us(problem, request, computes=c) for c in (False, True)}
+        other_us = [grouping_us + before_us[schedule.computes] for schedule in schedules]
+        return features.plus(other_us=features.other_us + other_us)
+
+    def launches(self, problem: Problem, schedule: Schedule, target: Target) -> list[Launch]:
+        before = preparation_launches(problem.prepared(computes=schedule.computes), target)
+        after = []
+        if schedule.splits > 1:
+            whole, problem = problem, split_k(problem, schedule.splits)
+            after = [replace(reduce_partials(whole, problem, target), role="sum")]
+        oriented = problem.transposed() if schedule.swap else problem
+        return [*before, *self.product(oriented, schedule, target), *after]
+
+
+class TiledGemm(GemmFamily[GemmProblem, Schedule]):
+    """It takes any product of two matrices, with those extras that it says."""
+
+    scales_blocks = False
     takes_pairs = False
+    plain_estimator: Estimator
 
     @abstractmethod
     def accepts(self, problem: GemmProblem, request: Request) -> bool:
         """False for another family's target or type. May raise `Declined` to give the reason."""
-
-    @abstractmethod
-    def product(self, problem: GemmProblem, schedule: Schedule, target: Target) -> list[Launch]:
-        """The launches for a problem that is already swapped and split as `schedule` says."""
-
-    @abstractmethod
-    def times_us(
-        self, problem: GemmProblem, schedules: Sequence[Schedule], target: Target, at: Extents
-    ) -> list[float]:
-        """Each schedule's predicted time at these sizes, helper launches included."""
-
-    def specialized_us(
-        self,
-        problem: GemmProblem,
-        schedules: Sequence[Schedule],
-        target: Target,
-        at: Extents,
-        times_us: list[float],
-    ) -> list[float]:
-        """Predictions are fitted to kernels for any size. Static sizes spare them work."""
-        return times_us
 
     def match(self, dispatch: Dispatch, request: Request) -> GemmProblem | None:
         problems = recognize(dispatch, request.target.arch)
         if len(problems) != 1:
             return None
         (problem,) = problems
-        is_understood = (
-            (self.scales_blocks or not problem.block_scales)
-            and (self.takes_choices or not problem.choice)
-            and (self.takes_pairs or not problem.is_paired)
+        is_understood = (self.scales_blocks or not problem.block_scales) and (
+            self.takes_pairs or not problem.is_paired
         )
         return problem if is_understood and self.accepts(problem, request) else None
+
+    def estimator(self, problem: GemmProblem) -> Estimator:
+        """Each way to load an operand is learnt apart."""
+        kinds = {
+            "_windows": problem.has_window,
+            "_formulas": problem.has_formula,
+            "_choices": problem.choice,
+        }
+        kind = next((kind for kind, applies in kinds.items() if applies), "")
+        return replace(self.plain_estimator, name=self.name + kind)
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
         """Slices and transposes become an operand's strides, and later work joins the epilogue.
@@ -106,72 +151,6 @@ class GemmFamily(Family[GemmProblem, Schedule], Generic[Schedule]):
         """The halves of a product may each be copied out, before they meet again."""
         is_chosen = earlier.has_product and chooses_matrices(earlier)
         return self.takes_pairs and is_chosen and later.is_parallel
-
-    def choose(
-        self, problem: GemmProblem, request: Request, within: range | None = None
-    ) -> list[Variant[Schedule]]:
-        """For speed only `within` these values of the size that the variants follow, if given."""
-        schedules = self._preferred(problem, request.target)
-        expected, extents = Extents.expected(problem, request), problem.extents
-        measure = next((n for n in extents.values() if n.static is None), problem.m)
-        varied = [name for name, extent in extents.items() if extent == measure]
-
-        @cache
-        def times_us(value: int) -> list[float]:
-            at = replace(expected, **dict.fromkeys(varied, value))
-            return self._predict(problem, schedules, request, at)
-
-        low, high = (within[0], within[-1]) if within else measure.bounds
-        return choose_variants(
-            measure, schedules, lambda value: times_us(min(max(value, low), high)), _MOST_VARIANTS
-        )
-
-    def fastest(self, problem: GemmProblem, request: Request) -> Schedule:
-        """At the expected sizes."""
-        schedules = self._preferred(problem, request.target)
-        times_us = self._predict(problem, schedules, request, Extents.expected(problem, request))
-        return schedules[times_us.index(min(times_us))]
-
-    def time_us(self, problem: GemmProblem, schedule: Schedule, request: Request) -> float:
-        (product_us,) = self._predict(
-            problem, [schedule], request, Extents.expected(problem, request)
-        )
-        grouping_us = request.target.launch_us * problem.is_grouped
-        return product_us + grouping_us + _preparation_us(problem, request, computes=True)
-
-    def _preferred(self, problem: GemmProblem, target: Target) -> Sequence[Schedule]:
-        """Unless it `times_unpacking`, weights are expanded only where there is no other way."""
-        schedules = self.schedules(problem, target)
-        has_weights = problem.a.is_packed != problem.b.is_packed and not self.times_unpacking
-        return [s for s in schedules if s.computes and has_weights] or schedules
-
-    def _predict(
-        self, problem: GemmProblem, schedules: Sequence[Schedule], request: Request, at: Extents
-    ) -> list[float]:
-        if problem.choice and problem.is_grouped:
-            matrices = request.expected(problem.choice.count)
-            at = at.among(matrices, is_sorted=problem.choice.seems_sorted)
-        at = replace(at, n=2 * at.n) if problem.is_paired else at
-        case = problem, schedules, request.target, at
-        times_us = self.times_us(*case)
-        # The ranker has learnt only plain matrices.
-        if request.correct and not (problem.has_window or problem.has_formula or problem.choice):
-            times_us = request.correct(*case, times_us)
-        times_us = self.specialized_us(*case, times_us)
-        if not problem.has_formula:
-            return times_us
-        whole_us, rest_us = (_preparation_us(problem, request, computes=c) for c in (False, True))
-        pairs = zip(schedules, times_us, strict=True)
-        return [time_us + (0 if s.computes else whole_us - rest_us) for s, time_us in pairs]
-
-    def launches(self, problem: GemmProblem, schedule: Schedule, target: Target) -> list[Launch]:
-        before = preparation_launches(problem.prepared(computes=schedule.computes), target)
-        after = []
-        if schedule.splits > 1:
-            whole, problem = problem, split_k(problem, schedule.splits)
-            after = [replace(reduce_partials(whole, problem, target), role="sum")]
-        oriented = problem.transposed() if schedule.swap else problem
-        return [*before, *self.product(oriented, schedule, target), *after]
 
 
 def _preparation_us(problem: GemmProblem, request: Request, *, computes: bool) -> float:

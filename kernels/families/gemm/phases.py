@@ -5,18 +5,19 @@ from typing import Any
 
 from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.dispatch import Dispatch
-from ridgeline.kernels.families.family import Request, Variant
-from ridgeline.kernels.families.gemm.family import GemmFamily
+from ridgeline.kernels.families.family import Regime, Request
+from ridgeline.kernels.families.gemm.family import TiledGemm
 from ridgeline.kernels.families.gemm.matching import recognize
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.families.parts import InParts, Part
+from ridgeline.kernels.families.variants import choose_variants
 
 
 class PhasedGemm(InParts):
     name = "phased_gemm"
-    forms = GemmFamily.forms
+    forms = TiledGemm.forms
 
-    def __init__(self, families: Sequence[GemmFamily[Any]]) -> None:
+    def __init__(self, families: Sequence[TiledGemm[Any]]) -> None:
         self._families = families
 
     def match(self, dispatch: Dispatch, request: Request) -> list[Part] | None:
@@ -33,8 +34,9 @@ class PhasedGemm(InParts):
         families = [family for family in self._families if family.accepts(problem, request)]
         if not families:
             raise Declined(f"there is no gemm kernel for {problem.dtype} on {request.target.arch}")
-        parts = (
-            Part.of(family, problem, [Variant(family.fastest(problem, request))], request)
-            for family in families
-        )
+        parts = []
+        for family in families:
+            regime = Regime(family.regime(problem, request).schedules)
+            variants = choose_variants(family, problem, request, [regime])
+            parts.append(Part.of(family, problem, variants, request))
         return min(parts, key=lambda part: part.time_us)

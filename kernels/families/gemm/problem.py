@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Self, TypeVar
 
 from ridgeline.ir.dispatch import (
     Buffer,
@@ -233,7 +234,7 @@ class GemmProblem:
     def read_buffers(self) -> tuple[Buffer, ...]:
         return (self.a.buffer, self.b.buffer, *self.epilogue.read_buffers)
 
-    def transposed(self) -> GemmProblem:
+    def transposed(self) -> Self:
         """The same work with M and N, and so the operands, changing places."""
         scales = self.block_scales
         return replace(
@@ -245,6 +246,9 @@ class GemmProblem:
             epilogue=self.result.transposed().expression,
             block_scales=scales and replace(scales, scaling=scales.scaling.transposed()),
         )
+
+
+Problem = TypeVar("Problem", bound=GemmProblem)
 
 
 @dataclass(frozen=True)
@@ -265,21 +269,12 @@ class Extents:
     def expected(problem: GemmProblem, request: Request) -> Extents:
         return Extents(**{name: request.expected(s) for name, s in problem.extents.items()})
 
-    def transposed(self) -> Extents:
-        return replace(self, m=self.n, n=self.m)
-
     def among(self, matrices: int, *, is_sorted: bool) -> Extents:
         """With the groups that its rows form if they choose at random."""
         groups = max(round(matrices * (1 - (1 - 1 / max(matrices, 1)) ** self.m)), 1)
         each = self.m / groups
         span = each if is_sorted else self.m * (each - 1) / (each + 1)
         return replace(self, groups=groups, span=round(span))
-
-    def tiles_down(self, rows: int) -> int:
-        """A group's last tile is half empty, on average."""
-        whole = -(-self.m // rows)
-        each = min(max(self.span / rows + 0.5, 1), whole)
-        return whole if self.groups == 1 else round(self.groups * each)
 
 
 def _side(factor: Factor, loops: list[int], k: list[int], extents: Shape) -> list[int]:

@@ -32,14 +32,14 @@ from ridgeline.kernels.expression.steps import (
 from ridgeline.kernels.families.elementwise.family import default_launch
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.family import Launch, scratch_buffer
-from ridgeline.kernels.families.gemm.problem import PARTIALS, GemmProblem
+from ridgeline.kernels.families.gemm.problem import PARTIALS, GemmProblem, Problem
 from ridgeline.targets.gpus import Target
 
 _THREADS_PER_ELEMENT = 16
 _ELEMENTS = 32
 
 
-def split_k(problem: GemmProblem, splits: int) -> GemmProblem:
+def split_k(problem: Problem, splits: int) -> Problem:
     """A product that writes each split's accumulators as a partial."""
     dtype, shape = problem.accumulator_dtype, (size(splits), *problem.batch, problem.m, problem.n)
     partials = scratch_buffer(PARTIALS, dtype, product(shape))

@@ -1,68 +1,90 @@
-"""A reduction's predicted time: its traffic, the work that its rows repeat, and its latency."""
+"""What a reduction has to do, for its predicted time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from ridgeline.ir.bodies import Apply
-from ridgeline.ir.sizes import SizeLike
+from ridgeline.kernels.families.estimates import Features, instructions_per_us
+from ridgeline.kernels.families.family import Request
+from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
 from ridgeline.kernels.families.reduction.problem import ReductionProblem
-from ridgeline.kernels.families.reduction.schedule import Geometry
+from ridgeline.kernels.families.reduction.schedule import Geometry, ReductionSchedule
 from ridgeline.kernels.tile.matrices import holds_fields
-from ridgeline.targets.roofline import estimate_time
+
+ESTIMATOR = MemoryBound("reduction")
 
 # A conversion from an integer runs at an eighth of the rate, and a rounding and products follow.
-_UNPACKING_FLOPS = 40
-
-# These were fitted on Hopper.
-_MEMORY_EFFICIENCY = 0.92
-# What remains of it where a row spreads over a cluster, or a thread has only a few bytes in flight.
-_CLUSTER_EFFICIENCY = 0.8
-_ENOUGH_BYTES_PER_THREAD = 16
-# Shares of the target's launch time: for a kernel itself, and for each all-reduce.
-_LAUNCH_SHARE = 0.45
-_ALL_REDUCE_SHARE = 0.2
+_UNPACKING_INSTRUCTIONS = 12
+# For each access of a run, and for each step of a term's all-reduce.
+_ACCESS_INSTRUCTIONS, _SHUFFLE_INSTRUCTIONS = 4, 3
 # Of the time for work that every row repeats, the share that the loads are not taken to hide.
 _EXPOSED_SHARE = 0.5
 
 
-def estimate_us(geometry: Geometry, expected: Callable[[SizeLike], int]) -> float:
-    problem, schedule = geometry.problem, geometry.schedule
+def reduction_features(
+    problem: ReductionProblem, schedules: Sequence[ReductionSchedule], request: Request
+) -> Features:
+    expected, target = request.expected, request.target
     moved = [expected(problem.bytes_of(stream)) for stream in problem.streams]
-    writes = len(problem.expression.writes)
-    read, written = sum(moved[:-writes]), sum(moved[-writes:])
-    # Some of the writes are still in the L2 cache when the kernel ends.
-    traffic = read + written - min(written // 2, geometry.target.l2_bytes // 3)
-    if not (schedule.in_registers or schedule.staged):
-        traffic += (problem.sweeps - 1) * read
+    written = sum(moved[-len(problem.expression.writes) :])
+    read, passes, terms = sum(moved) - written, len(problem.passes), len(problem.terms)
+    rows, length = expected(problem.rows), expected(problem.length)
+    per_point = problem.point_instructions + terms + _UNPACKING_INSTRUCTIONS * _unpacks(problem)
 
-    runs = min(
-        schedule.vectors, max(expected(geometry.runs) / expected(geometry.threads_per_row), 1)
+    def work(s: ReductionSchedule) -> Work:
+        geometry = Geometry(problem, s, target)
+        per_row, splits = expected(geometry.threads_per_row), expected(geometry.splits)
+        workgroups = expected(geometry.workgroups) * splits * s.cluster
+        runs = expected(geometry.runs) / (per_row * splits * s.cluster)
+        tiles, sweeps = max(math.ceil(runs / s.vectors), 1), problem.sweeps
+        reloads = 0 if s.in_registers or s.staged else sweeps - 1
+        accesses = _ACCESS_INSTRUCTIONS * len(moved) * (1 + reloads)
+        own = math.ceil(runs) * (s.vector_width * per_point + accesses)
+        across = s.vector_width if problem.is_column_reduction else 1
+        own += _SHUFFLE_INSTRUCTIONS * terms * across * math.log2(per_row)
+        resident = (
+            min(workgroups * s.threads, geometry.chip_threads) * max(runs, 1) * s.vector_width
+        )
+        # What the running workgroups read between two sweeps has to stay in the cache.
+        lost = min(resident * problem.element_bytes / target.l2_bytes, 1)
+        launches = 1 + passes * s.split
+        return Work(
+            read_bytes=read * (1 + reloads * lost),
+            written_bytes=written,
+            cached_bytes=read * reloads,
+            workgroups=workgroups,
+            instructions=own * workgroups * s.threads,
+            own_instructions=own,
+            waits=tiles * (1 + reloads) + launches - 1,
+            meets=passes * (1 + (per_row > target.wave_size) + 3 * (s.cluster > 1)) + s.staged,
+            launches=launches,
+            traits={
+                "row_threads": per_row,
+                "splits": splits,
+                "own_runs": runs,
+                "fill": runs / (tiles * s.vectors),
+                "own_bytes": min(runs, s.vectors) * s.vector_width * problem.element_bytes,
+                "has_edges": geometry.has_edges,
+                "cold_share": request.cold_share(read),
+            },
+        )
+
+    repeated = problem.repeated_instructions * rows * length
+    return work_features(
+        work,
+        schedules,
+        request,
+        rows=rows,
+        length=length,
+        passes=passes,
+        element_bytes=problem.element_bytes,
+        is_column_reduction=problem.is_column_reduction,
+        other_us=_EXPOSED_SHARE * repeated / instructions_per_us(target),
     )
-    in_flight = runs * schedule.vector_width * problem.element_bytes * min(problem.sweeps, 2)
-    efficiency = _MEMORY_EFFICIENCY * min(in_flight / _ENOUGH_BYTES_PER_THREAD, 1) ** 0.5
-    busy = estimate_time(
-        geometry.target,
-        flops={"f32": _unpacking_flops(problem, expected)},
-        bytes=traffic,
-        workgroups=expected(geometry.workgroups * geometry.splits) * schedule.cluster,
-        launches=0,
-        memory_efficiency=efficiency * (_CLUSTER_EFFICIENCY if schedule.cluster > 1 else 1),
-    )
-    repeated = problem.repeated_instructions * expected(problem.rows * problem.length)
-    # The peak counts two operations for an instruction.
-    repeating = estimate_time(geometry.target, flops={"f32": 2 * repeated}, bytes=0, launches=0)
-    return busy.time_us + _EXPOSED_SHARE * repeating.time_us + latency_us(geometry)
 
 
-def latency_us(geometry: Geometry) -> float:
-    passes = len(geometry.problem.passes)
-    launches = 1 + passes * geometry.schedule.split
-    return (launches * _LAUNCH_SHARE + passes * _ALL_REDUCE_SHARE) * geometry.target.launch_us
-
-
-def _unpacking_flops(problem: ReductionProblem, expected: Callable[[SizeLike], int]) -> int:
+def _unpacks(problem: ReductionProblem) -> bool:
     """Quantised weights are converted one by one, which takes longer than reading them."""
     steps = problem.expression.steps
     is_product = any(isinstance(step, Apply) and step.name == "arith.mulf" for step in steps)
-    is_packed = holds_fields(max(problem.streams, key=problem.typical_bytes).dtype)
-    return _UNPACKING_FLOPS * math.prod(map(expected, problem.shape)) * (is_product and is_packed)
+    return is_product and holds_fields(max(problem.streams, key=problem.typical_bytes).dtype)

@@ -8,9 +8,10 @@ from typing import TypeAlias
 
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch, Opaque
-from ridgeline.ir.sizes import Size, SizeLike, divides, less, size
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant
-from ridgeline.kernels.families.reduction.estimates import estimate_us, latency_us
+from ridgeline.ir.sizes import Size, SizeLike, covering, divides, less, size
+from ridgeline.kernels.families.estimates import Estimator, Features
+from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
+from ridgeline.kernels.families.reduction.estimates import ESTIMATOR, reduction_features
 from ridgeline.kernels.families.reduction.generator import reduction_launches
 from ridgeline.kernels.families.reduction.matching import (
     ARG_COMPARE,
@@ -64,7 +65,7 @@ _UNSPLIT_BYTES = 160 * 1024
 _VALUES_PER_THREAD = {"cuda": (16, 2048), "hip": (128, 2048)}
 
 
-class ReductionFamily(Family[ReductionProblem, ReductionSchedule]):
+class ReductionFamily(RuledFamily[ReductionProblem, ReductionSchedule]):
     name = "reduction"
     schedule_type = ReductionSchedule
     forms = (ARG_COMPARE,)
@@ -75,7 +76,7 @@ class ReductionFamily(Family[ReductionProblem, ReductionSchedule]):
     def schedules(self, problem: ReductionProblem, target: Target) -> Sequence[ReductionSchedule]:
         return _tunable_schedules(problem, target)
 
-    def choose(
+    def rules(
         self, problem: ReductionProblem, request: Request
     ) -> Sequence[Variant[ReductionSchedule]]:
         return _choose_variants(problem, request.target, request.expected)
@@ -86,15 +87,13 @@ class ReductionFamily(Family[ReductionProblem, ReductionSchedule]):
         check_schedule(problem, schedule, target)
         return reduction_launches(Geometry(problem, schedule, target))
 
-    def time_us(
-        self, problem: ReductionProblem, schedule: ReductionSchedule, request: Request
-    ) -> float:
-        return estimate_us(Geometry(problem, schedule, request.target), request.expected)
+    def features(
+        self, problem: ReductionProblem, schedules: Sequence[ReductionSchedule], request: Request
+    ) -> Features:
+        return reduction_features(problem, schedules, request)
 
-    def latency_us(
-        self, problem: ReductionProblem, schedule: ReductionSchedule, target: Target
-    ) -> float:
-        return latency_us(Geometry(problem, schedule, target))
+    def estimator(self, problem: ReductionProblem) -> Estimator:
+        return ESTIMATOR
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
         """Two reductions over rows of one length, such as the halves of a LayerNorm.
@@ -379,7 +378,7 @@ class _Chooser:
         neighbours = 4 if self.problem.point_writes else 2
         spare = self.target.compute_units * _THREADS // max(self.expected(self.problem.rows), 1)
         wanted = max(-(-runs // vectors), min(runs, max(neighbours, spare)), 1)
-        return min(1 << (wanted - 1).bit_length(), most)
+        return min(covering(wanted), most)
 
     def _with_threads_per_row(
         self, base: ReductionSchedule, per_row: int, vectors: int

@@ -190,6 +190,13 @@ class ReductionProblem:
         return found + [self._stream(w.buffer.dtype, w.layout) for w in self.expression.writes]
 
     @cached_property
+    def point_instructions(self) -> int:
+        """Those that are needed anew at each point of a row."""
+        pairs = zip(self.expression.steps, self._varying, strict=True)
+        steps = tuple(step for step, axes in pairs if max(axes, default=-1) >= self.kept)
+        return count_instructions(replace(self.expression, steps=steps))
+
+    @cached_property
     def repeated_instructions(self) -> int:
         """Those at each point that give the same in several rows, unless they widen or mask."""
         steps = self.expression.steps

@@ -6,25 +6,26 @@ from dataclasses import replace
 from ridgeline.dialects import reorder
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.sizes import size
-from ridgeline.kernels.families.family import Family, Launch, OpForm, Request, Variant
-from ridgeline.kernels.families.parts import Part
+from ridgeline.kernels.families.estimates import Estimator, Features
+from ridgeline.kernels.families.family import Launch, OpForm, Request, RuledFamily, Variant
+from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
 from ridgeline.kernels.families.reorder.generator import balanced_launch
 from ridgeline.kernels.families.reorder.problem import CumsumProblem, ReorderProblem, read_problem
 from ridgeline.kernels.families.reorder.schedule import CumsumSchedule, ReorderSchedule, Tiling
 from ridgeline.kernels.families.scan.family import SCAN, contiguous_variants
 from ridgeline.kernels.families.scan.problem import ScanProblem
 from ridgeline.kernels.families.scan.schedule import ScanSchedule
-from ridgeline.targets.gpus import Target
+from ridgeline.kernels.families.variants import expected_variant
+from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
-_SEARCH_US = 2.5
-# What one segment costs a compute unit, beyond its bytes.
-_SEGMENT_US = 0.0013
-_BANDWIDTH_SHARE = 0.88
+_ESTIMATOR = MemoryBound("reorder", bandwidth=0.88)
+# To list a segment, and to find a tile's first one.
+_SEGMENT_INSTRUCTIONS, _SEARCH_WAITS = 250, 5
 # From here on, even the larger tiles fill the chip several times.
 _LARGE_CUMSUM_BYTES = 2**26
 
 
-class Reorder(Family[ReorderProblem, ReorderSchedule]):
+class Reorder(RuledFamily[ReorderProblem, ReorderSchedule]):
     name = "reorder"
     schedule_type = ReorderSchedule
     forms = (
@@ -47,7 +48,7 @@ class Reorder(Family[ReorderProblem, ReorderSchedule]):
             for halves in (1, 2, 4)
         ]
 
-    def choose(self, problem: ReorderProblem, request: Request) -> list[Variant[ReorderSchedule]]:
+    def rules(self, problem: ReorderProblem, request: Request) -> list[Variant[ReorderSchedule]]:
         wide = _usual_schedule(problem, request.target)
         narrow = replace(wide, index_bits=32)
         fits = Tiling(problem, wide, request.target).fits_32_bits
@@ -67,17 +68,32 @@ class Reorder(Family[ReorderProblem, ReorderSchedule]):
     ) -> Sequence[Launch]:
         return [balanced_launch(Tiling(problem, schedule, target))]
 
-    def time_us(
-        self, problem: ReorderProblem, schedule: ReorderSchedule, request: Request
-    ) -> float:
-        target = request.target
-        listing_us = request.expected(problem.segments) * _SEGMENT_US / target.compute_units
-        bytes_per_us = target.bandwidth_gbps * 1e3 * _BANDWIDTH_SHARE
-        streaming_us = request.expected(problem.traffic_bytes) / bytes_per_us
-        return target.launch_us + _SEARCH_US + listing_us + streaming_us
+    def features(
+        self, problem: ReorderProblem, schedules: Sequence[ReorderSchedule], request: Request
+    ) -> Features:
+        segments, traffic = map(request.expected, (problem.segments, problem.traffic_bytes))
+        written = request.expected(problem.result.elements) * problem.result.dtype.bytes
+
+        def work(schedule: ReorderSchedule) -> Work:
+            tiles = max(request.expected(Tiling(problem, schedule, request.target).tiles), 1)
+            steps = written / (tiles * schedule.threads * schedule.unroll * WIDEST_ACCESS_BYTES)
+            return Work(
+                read_bytes=max(traffic - written, 0),
+                written_bytes=written,
+                workgroups=tiles,
+                instructions=segments * _SEGMENT_INSTRUCTIONS,
+                own_instructions=segments * _SEGMENT_INSTRUCTIONS / (tiles * schedule.threads),
+                waits=_SEARCH_WAITS,
+                meets=steps,
+            )
+
+        return work_features(work, schedules, request, segment_bytes=written / max(segments, 1))
+
+    def estimator(self, problem: ReorderProblem) -> Estimator:
+        return _ESTIMATOR
 
 
-class RunningSum(Family[CumsumProblem, CumsumSchedule]):
+class RunningSum(RuledFamily[CumsumProblem, CumsumSchedule]):
     name = "cumsum"
     schedule_type = CumsumSchedule
     forms = (OpForm(reorder.CUMSUM, tensors=(1,), attributes=("broadcast",)),)
@@ -89,7 +105,7 @@ class RunningSum(Family[CumsumProblem, CumsumSchedule]):
     def schedules(self, problem: CumsumProblem, target: Target) -> list[CumsumSchedule]:
         return [CumsumSchedule(256, unroll) for unroll in (4, 2, 8)]
 
-    def choose(self, problem: CumsumProblem, request: Request) -> list[Variant[CumsumSchedule]]:
+    def rules(self, problem: CumsumProblem, request: Request) -> list[Variant[CumsumSchedule]]:
         usual, _, large = self.schedules(problem, request.target)
         return [Variant(large if problem.traffic_bytes.high > _LARGE_CUMSUM_BYTES else usual)]
 
@@ -98,8 +114,12 @@ class RunningSum(Family[CumsumProblem, CumsumSchedule]):
     ) -> Sequence[Launch]:
         return SCAN.plan(*_as_scan(problem, schedule, target), target)
 
-    def time_us(self, problem: CumsumProblem, schedule: CumsumSchedule, request: Request) -> float:
-        return Part.of(SCAN, *_as_scan(problem, schedule, request.target), request).time_us
+    def features(
+        self, problem: CumsumProblem, schedules: Sequence[CumsumSchedule], request: Request
+    ) -> Features:
+        scans = (_as_scan(problem, schedule, request.target) for schedule in schedules)
+        chosen = ((scan, expected_variant(each, request).schedule) for scan, each in scans)
+        return Features(other_us=[SCAN.time_us(*case, request) for case in chosen])
 
 
 def _as_scan(

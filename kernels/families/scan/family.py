@@ -9,8 +9,9 @@ from ridgeline.ir.dispatch import SCAN as SCAN_OP
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.sizes import Size, covering, less, maximum, size
 from ridgeline.kernels.expression.steps import count_instructions
-from ridgeline.kernels.families.elementwise.family import start_us
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.estimates import Estimator, Features
+from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
+from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
 from ridgeline.kernels.families.rowwise import gain_from_fusing
 from ridgeline.kernels.families.scan.contiguous import Contiguous
 from ridgeline.kernels.families.scan.problem import SCAN_FORM, ScanProblem, match_scan
@@ -18,7 +19,6 @@ from ridgeline.kernels.families.scan.schedule import ScanSchedule
 from ridgeline.kernels.families.scan.staging import staged_type
 from ridgeline.kernels.families.scan.strided import Strided
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
-from ridgeline.targets.roofline import estimate_time
 
 _THREADS = 256
 _LINE_BYTES, _SECTOR_BYTES = 128, 32
@@ -30,16 +30,12 @@ _ROWS_PER_UNIT = 32
 # So many share a compute unit, so that some move memory while others wait.
 _TILES_PER_UNIT = 6
 
-# Fitted on an H100.
-_BANDWIDTH_SHARE, _LOOK_BACK_SHARE = 0.9, 0.75
-_ISSUE_SHARE = 0.6
-_LATENCY_US = 0.5
-# How often the body is applied for each term, and what a step of a row in order waits for memory.
+_ESTIMATOR = MemoryBound("scan", issue_rate=0.6)
+# How often the body is applied for each term.
 _COMBINES = 4
-_STEP_US = 0.8
 
 
-class Scan(Family[ScanProblem, ScanSchedule]):
+class Scan(RuledFamily[ScanProblem, ScanSchedule]):
     name = "scan"
     schedule_type = ScanSchedule
     forms = (SCAN_FORM,)
@@ -55,7 +51,7 @@ class Scan(Family[ScanProblem, ScanSchedule]):
         others = (other for usual in chosen for other in _neighbours(problem, usual))
         return list(dict.fromkeys((*chosen, *others)))
 
-    def choose(self, problem: ScanProblem, request: Request) -> list[Variant[ScanSchedule]]:
+    def rules(self, problem: ScanProblem, request: Request) -> list[Variant[ScanSchedule]]:
         return _variants(problem, request.target)
 
     def launches(
@@ -65,26 +61,21 @@ class Scan(Family[ScanProblem, ScanSchedule]):
         launches = generator(problem, schedule, target).launches()
         return [replace(launch, occupancy=schedule.occupancy or None) for launch in launches]
 
-    def time_us(self, problem: ScanProblem, schedule: ScanSchedule, request: Request) -> float:
-        rowwise, target = problem.rowwise, request.target
-        launches = sum(request.expected(x.when) for x in self.launches(problem, schedule, target))
-        points, axis = request.expected(rowwise.after.points), -2 if schedule.columns else -1
-        read_bytes = request.expected(rowwise.before.traffic_bytes)
-        read_bytes *= 2 if schedule.columns and launches > 1 else 1
-        # An element that is not beside the last one costs a whole sector.
-        layouts = (*rowwise.source.layouts, *rowwise.results.layouts)
-        scattered = sum(x.strides[axis] not in (-1, 0, 1) for x in layouts) * _SECTOR_BYTES * points
-        busy_us = estimate_time(
-            target,
-            flops={"f32": 2 * _instructions(problem) * points},
-            bytes=read_bytes + request.expected(rowwise.after.traffic_bytes) + scattered,
-            launches=0,
-            compute_efficiency=_ISSUE_SHARE,
-            memory_efficiency=_LOOK_BACK_SHARE if schedule.looks_back else _BANDWIDTH_SHARE,
-        ).time_us
-        if not problem.combiner.is_associative:
-            busy_us = max(busy_us, request.expected(rowwise.length) / schedule.unroll * _STEP_US)
-        return launches * (start_us(target) + _LATENCY_US) + busy_us
+    def features(
+        self, problem: ScanProblem, schedules: Sequence[ScanSchedule], request: Request
+    ) -> Features:
+        return work_features(
+            lambda s: Work(
+                read_bytes=request.expected(problem.rowwise.before.traffic_bytes),
+                written_bytes=request.expected(problem.rowwise.after.traffic_bytes),
+                workgroups=1000,
+            ),
+            schedules,
+            request,
+        )
+
+    def estimator(self, problem: ScanProblem) -> Estimator:
+        return _ESTIMATOR
 
 
 SCAN = Scan()

@@ -9,9 +9,10 @@ from ridgeline.ir.sizes import SizeLike, less, maximum, product
 from ridgeline.kernels.families.elementwise.family import (
     default_launch,
     default_launch_us,
-    start_us,
 )
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.estimates import Estimator, Features
+from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
+from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
 from ridgeline.kernels.families.scatter.atomics import atomic_launch, has_atomics
 from ridgeline.kernels.families.scatter.combining import (
     SortedUpdates,
@@ -27,11 +28,11 @@ from ridgeline.kernels.families.scatter.problem import (
 )
 from ridgeline.kernels.families.scatter.schedule import ScatterSchedule
 from ridgeline.kernels.families.scatter.searching import searching_launch
-from ridgeline.kernels.families.segmented.launches import segmented_launches, segmented_us
+from ridgeline.kernels.families.segmented.launches import segmented_launches, segmented_work
 from ridgeline.kernels.families.segmented.schedule import SCHEDULES, SegmentedSchedule, Tiling
-from ridgeline.kernels.families.sort.family import sort_launches, sort_us
+from ridgeline.kernels.families.sort.family import SORT, sort_launches
+from ridgeline.kernels.families.variants import expected_us
 from ridgeline.targets.gpus import Target
-from ridgeline.targets.roofline import estimate_time
 
 _THREADS = 128
 _UNROLLS = (1, 2, 4)
@@ -39,15 +40,16 @@ _UNROLLS = (1, 2, 4)
 _MOST_SEARCHED = 4096
 # On an H100, a sort wins past so many combined updates, or twice so many of their workgroups.
 _MOST_UNSORTED = 1024
-# An index is loaded, wrapped, bounded and compared, at two FLOPs of the peak rate for each step.
-_FLOPS_PER_RIVAL = 24
+# An index is loaded, wrapped, bounded and compared.
+_RIVAL_INSTRUCTIONS = 12
+_ESTIMATOR = MemoryBound("scatter")
 
 _SEARCHED = ScatterSchedule(256, 4)
 _SORTED = ScatterSchedule(**asdict(SegmentedSchedule()))
 _ATOMIC = ScatterSchedule(256, atomics=True)
 
 
-class ScatterFamily(Family[ScatterProblem, ScatterSchedule]):
+class ScatterFamily(RuledFamily[ScatterProblem, ScatterSchedule]):
     name = "scatter"
     schedule_type = ScatterSchedule
     forms = (SCATTER_FORM,)
@@ -70,7 +72,7 @@ class ScatterFamily(Family[ScatterProblem, ScatterSchedule]):
             *(replace(_ATOMIC, unroll=unroll) for unroll in (1, 4, 8) if has_atomics(problem)),
         ]
 
-    def choose(self, problem: ScatterProblem, request: Request) -> list[Variant[ScatterSchedule]]:
+    def rules(self, problem: ScatterProblem, request: Request) -> list[Variant[ScatterSchedule]]:
         target = request.target
         if has_atomics(problem):
             few, many = _ATOMIC, replace(_ATOMIC, unroll=8)
@@ -105,12 +107,25 @@ class ScatterFamily(Family[ScatterProblem, ScatterSchedule]):
         start = default_launch(problem.start, target)
         return [replace(start, role="start", shared_work=problem.start), *launches]
 
-    def time_us(
-        self, problem: ScatterProblem, schedule: ScatterSchedule, request: Request
-    ) -> float:
+    def features(
+        self, problem: ScatterProblem, schedules: Sequence[ScatterSchedule], request: Request
+    ) -> Features:
         before_us = default_launch_us(problem.start, request) if problem.start else 0.0
-        own_us = _combining_us if problem.combiner else _overwriting_us
-        return before_us + own_us(problem, schedule, request)
+        sorts = [bool(problem.combiner and schedule.tile) for schedule in schedules]
+        sort_us = expected_us(SORT, SortedUpdates.of(problem).sorting, request) if any(sorts) else 0
+        other_us = [before_us + sort_us * is_sorted for is_sorted in sorts]
+        work = _combining_work if problem.combiner else _overwriting_work
+        return work_features(
+            lambda schedule: work(problem, schedule, request),
+            schedules,
+            request,
+            combines=problem.combiner is not None,
+            window=request.expected(product(problem.window)),
+            other_us=other_us,
+        )
+
+    def estimator(self, problem: ScatterProblem) -> Estimator:
+        return _ESTIMATOR
 
 
 def _tiling(problem: ScatterProblem, schedule: ScatterSchedule, target: Target) -> Tiling:
@@ -136,28 +151,48 @@ def _combining_launches(
     return [*sort_launches(order.sorting, target), *combining]
 
 
-def _combining_us(problem: ScatterProblem, schedule: ScatterSchedule, request: Request) -> float:
+def _combining_work(problem: ScatterProblem, schedule: ScatterSchedule, request: Request) -> Work:
     """Each element that is written is also read."""
-    points, target = problem.elementwise.points, request.target
+    points, tiling = problem.elementwise.points, _tiling(problem, schedule, request.target)
     traffic = problem.elementwise.traffic_bytes + points * problem.write.buffer.dtype.bytes
     if schedule.tile:
-        return sort_us(SortedUpdates.of(problem).sorting, request) + segmented_us(traffic, request)
-    searches = 0 if schedule.atomics else problem.count * _tiling(problem, schedule, target).blocks
-    return 2 * start_us(target) + _busy_us(searches * problem.count, traffic, request)
+        return segmented_work([tiling], traffic, request)
+    if schedule.atomics:
+        return _work(
+            traffic, points.ceil_div(schedule.threads * schedule.unroll), 0, schedule, request
+        )
+    workgroups = problem.count * tiling.blocks
+    return _work(traffic, workgroups, workgroups * problem.count, schedule, request)
 
 
-def _overwriting_us(problem: ScatterProblem, schedule: ScatterSchedule, request: Request) -> float:
-    scatter, target = Scatter(problem, schedule, request.target), request.target
-    waves = problem.count * scatter.threads_per_update // target.wave_size
-    rivals = waves * problem.count // 2 if scatter.searches else 0
-    busy_us = _busy_us(rivals, problem.elementwise.traffic_bytes, request)
-    return len(scatter.launches()) * start_us(target) + busy_us
+def _overwriting_work(problem: ScatterProblem, schedule: ScatterSchedule, request: Request) -> Work:
+    scatter = Scatter(problem, schedule, request.target)
+    threads = problem.count * scatter.threads_per_update
+    rivals = threads // request.target.wave_size * problem.count // 2 if scatter.searches else 0
+    traffic, workgroups = problem.elementwise.traffic_bytes, threads.ceil_div(schedule.threads)
+    launches = len(scatter.launches())
+    return replace(_work(traffic, workgroups, rivals, schedule, request), launches=launches)
 
 
-def _busy_us(rivals: SizeLike, traffic_bytes: SizeLike, request: Request) -> float:
-    flops = {"f32": _FLOPS_PER_RIVAL * request.expected(rivals)}
-    moved = request.expected(traffic_bytes)
-    return estimate_time(request.target, flops=flops, bytes=moved, launches=0).time_us
+def _work(
+    traffic: SizeLike,
+    workgroups: SizeLike,
+    rivals: SizeLike,
+    schedule: ScatterSchedule,
+    request: Request,
+) -> Work:
+    """`rivals` counts the indices that all threads search."""
+    moved, count, searched = map(request.expected, (traffic, workgroups, rivals))
+    own = searched / max(count * schedule.threads, 1)
+    return Work(
+        read_bytes=moved / 2,
+        written_bytes=moved / 2,
+        workgroups=count,
+        instructions=_RIVAL_INSTRUCTIONS * searched,
+        own_instructions=_RIVAL_INSTRUCTIONS * own,
+        waits=2,
+        meets=own,
+    )
 
 
 SCATTER = ScatterFamily()

@@ -1,23 +1,23 @@
-"""Several segmented reductions in the two launches that one takes, and their predicted time."""
+"""Several segmented reductions in the two launches that one takes, and the work that they are."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ridgeline.ir.dtypes import I64
 from ridgeline.ir.sizes import Size, minimum, total
-from ridgeline.kernels.families.elementwise.family import start_us
 from ridgeline.kernels.families.family import Launch, Request, scratch_buffer
+from ridgeline.kernels.families.memory_bound import Work
 from ridgeline.kernels.families.scratch import SEGMENTED_SCRATCH
 from ridgeline.kernels.families.segmented.generator import UNIT_WORDS, SegmentedReduction
-from ridgeline.kernels.families.segmented.schedule import SegmentedSchedule
+from ridgeline.kernels.families.segmented.schedule import SegmentedSchedule, Tiling
 from ridgeline.kernels.families.segmented.segments import Segments
 from ridgeline.kernels.families.siblings.generator import side_by_side
 from ridgeline.targets.gpus import Target
-from ridgeline.targets.roofline import estimate_time
 
-# Fitted on an H100. Each of the two kernels waits for memory several times over.
-_STARTS = 4
-_BANDWIDTH_SHARE = 0.84
+# Each of the two kernels waits for memory several times over, beside its steps through a tile.
+_WAITS = 6
+# For each vector of a row that is combined.
+_RUN_INSTRUCTIONS = 40
 
 
 def segmented_launches(
@@ -37,12 +37,15 @@ def segmented_launches(
     ]
 
 
-def segmented_us(traffic_bytes: Size, request: Request) -> float:
-    busy = estimate_time(
-        request.target,
-        flops={},
-        bytes=request.expected(traffic_bytes),
-        launches=0,
-        memory_efficiency=_BANDWIDTH_SHARE,
+def segmented_work(tilings: Sequence[Tiling], traffic_bytes: Size, request: Request) -> Work:
+    at, first = request.expected, tilings[0]
+    return Work(
+        read_bytes=at(traffic_bytes),
+        written_bytes=0,
+        workgroups=sum(at(each.tiles) * at(each.blocks) for each in tilings),
+        instructions=_RUN_INSTRUCTIONS * sum(at(each.items * each.runs) for each in tilings),
+        own_instructions=_RUN_INSTRUCTIONS * at(first.share),
+        waits=_WAITS,
+        meets=at(first.share) / first.schedule.unroll,
+        launches=2,
     )
-    return _STARTS * start_us(request.target) + busy.time_us

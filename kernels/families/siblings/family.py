@@ -12,11 +12,12 @@ from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch, Load, Store
 from ridgeline.ir.sizes import Size, product, total
 from ridgeline.kernels.builder.kernel import LARGEST_I32_INDEX
-from ridgeline.kernels.families.family import Family, Launch, Request, Schedule, Variant
+from ridgeline.kernels.families.estimates import IN_PARTS, Estimator, Features, bytes_per_us
+from ridgeline.kernels.families.family import Family, Launch, Regime, Request, Schedule
 from ridgeline.kernels.families.siblings.generator import are_alike, side_by_side, workgroups
 from ridgeline.kernels.families.siblings.problem import independent_parts
+from ridgeline.kernels.families.variants import by_time, choose_variants, expected_variant
 from ridgeline.targets.gpus import Target
-from ridgeline.targets.roofline import estimate_time
 
 # With more results for each compute unit, persistent siblings keep the chip busy one at a time.
 _MOST_RESULTS_PER_UNIT = 64 * 128
@@ -38,10 +39,6 @@ class Siblings(Family[Sequence[Sibling], Schedule], Generic[Schedule]):
         self._family, self._is_persistent = family, is_persistent
         self.name = f"{family.name}_siblings"
         self.schedule_type, self.revision = family.schedule_type, family.revision
-
-    @property
-    def ranked_as(self) -> str:
-        return self._family.name
 
     def covers(self, earlier: Dispatch, later: Dispatch) -> bool:
         is_parallel = earlier.is_parallel and later.is_parallel
@@ -72,10 +69,11 @@ class Siblings(Family[Sequence[Sibling], Schedule], Generic[Schedule]):
             return bool(self.launches(problem, schedule, target))
         return False
 
-    def choose(self, problem: Sequence[Sibling], request: Request) -> list[Variant[Schedule]]:
+    def regimes(self, problem: Sequence[Sibling], request: Request) -> list[Regime[Schedule]]:
+        """Only planning its launches tells whether a schedule suits them all, so one is sought."""
         for schedule in self.preferred(problem, request):
             if self.allows(problem, schedule, request.target):
-                return [Variant(schedule)]
+                return [Regime([schedule])]
         raise Declined("no schedule suits all its parts")
 
     def launches(
@@ -89,24 +87,26 @@ class Siblings(Family[Sequence[Sibling], Schedule], Generic[Schedule]):
             raise Declined("its parts have too many workgroups for one launch")
         return launches
 
-    def time_us(self, problem: Sequence[Sibling], schedule: Schedule, request: Request) -> float:
-        target = request.target
-        times_us = [self.alone_us(each, schedule, request) for each in problem]
+    def features(
+        self, problem: Sequence[Sibling], schedules: Sequence[Schedule], request: Request
+    ) -> Features:
         if not self._is_persistent:
-            latencies = (
-                self._family.latency_us(each.problem, schedule, target) for each in problem
-            )
-            return sum(times_us) - sum(sorted(latencies)[:-1])
-        # They all run at once, so the others only take bandwidth from the slowest.
-        others = request.expected(total(each.bytes for each in problem[1:]))
-        return max(times_us) + estimate_time(target, flops={}, bytes=others, launches=0).time_us
+            parts = [self.features_of(each, schedules, request) for each in problem]
+            estimator = self._family.estimator(problem[0].problem)
+            return Features(other_us=request.together_us(estimator, parts))
+        largest = self.features_of(problem[0], schedules, request)
+        # They all run at once, so the others only take bandwidth from the largest.
+        moved = request.expected(total(each.bytes for each in problem[1:]))
+        return largest.plus(other_us=largest.other_us + moved / bytes_per_us(request.target))
+
+    def estimator(self, problem: Sequence[Sibling]) -> Estimator:
+        return self._family.estimator(problem[0].problem) if self._is_persistent else IN_PARTS
 
     def preferred(self, problem: Sequence[Sibling], request: Request) -> Iterator[Schedule]:
         """What the largest sibling would get alone, and then its other schedules by their times."""
         family, largest = self._family, problem[0].problem
-        yield max(family.choose(largest, request), key=lambda v: request.expected(v.when)).schedule
-        others = family.schedules(largest, request.target)
-        yield from sorted(others, key=lambda schedule: family.time_us(largest, schedule, request))
+        yield expected_variant(choose_variants(family, largest, request), request).schedule
+        yield from by_time(family, largest, family.schedules(largest, request.target), request)
 
     def problem_of(self, part: Dispatch, request: Request) -> object:
         return self._family.checked_match(part, request)
@@ -116,8 +116,10 @@ class Siblings(Family[Sequence[Sibling], Schedule], Generic[Schedule]):
             raise Declined("its schedule does not suit all its parts")
         return self._family.launches(sibling.problem, schedule, target)
 
-    def alone_us(self, sibling: Sibling, schedule: Schedule, request: Request) -> float:
-        return self._family.time_us(sibling.problem, schedule, request)
+    def features_of(
+        self, sibling: Sibling, schedules: Sequence[Schedule], request: Request
+    ) -> Features:
+        return self._family.features(sibling.problem, schedules, request)
 
     def _fits(self, launch: Launch, target: Target) -> bool:
         most = LARGEST_I32_INDEX

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ridgeline.ir.dispatch import Dispatch
-from ridgeline.kernels.families.elementwise.family import default_launch, default_launch_us
+from ridgeline.kernels.families.elementwise.family import default_features, default_launch
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem, match_elementwise
+from ridgeline.kernels.families.estimates import Features
 from ridgeline.kernels.families.family import Launch, Request
 from ridgeline.kernels.families.scatter.family import SCATTER
 from ridgeline.kernels.families.scatter.problem import scatters_in
@@ -30,7 +31,7 @@ class ScatterSiblings(Siblings[ScatterSchedule]):
         siblings = super().match(dispatch, request) if scatters_in(dispatch) else None
         scatters = [each for each in siblings or () if not _is_elementwise(each)]
         # One schedule is to serve every size.
-        if not siblings or any(len(SCATTER.choose(s.problem, request)) > 1 for s in scatters):
+        if not siblings or any(len(SCATTER.rules(s.problem, request)) > 1 for s in scatters):
             return None
         return sorted(siblings, key=_is_elementwise)
 
@@ -44,10 +45,12 @@ class ScatterSiblings(Siblings[ScatterSchedule]):
             return super().plan_of(sibling, schedule, target)
         return [replace(default_launch(sibling.problem, target, schedule.threads), occupancy=None)]
 
-    def alone_us(self, sibling: Sibling, schedule: ScatterSchedule, request: Request) -> float:
+    def features_of(
+        self, sibling: Sibling, schedules: Sequence[ScatterSchedule], request: Request
+    ) -> Features:
         if not _is_elementwise(sibling):
-            return super().alone_us(sibling, schedule, request)
-        return default_launch_us(sibling.problem, request)
+            return super().features_of(sibling, schedules, request)
+        return default_features(sibling.problem, request)
 
 
 def _is_elementwise(sibling: Sibling) -> bool:

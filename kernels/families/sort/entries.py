@@ -110,11 +110,10 @@ class Operands:
 
     problem: SortProblem
     schedule: SortSchedule
-    longest: int
 
     @cached_property
     def packing(self) -> Packing:
-        longest = min(self.problem.rowwise.length.high, self.longest)
+        longest = min(self.problem.rowwise.length.high, self.schedule.longest_row)
         return Packing(self.problem.order.bits, max((longest - 1).bit_length(), 1))
 
     @cached_property

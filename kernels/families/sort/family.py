@@ -1,14 +1,15 @@
-"""The sort family: its choice of algorithm, and the predicted time."""
+"""The sort family: its schedules, and the rules that choose an algorithm."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.sizes import UNBOUNDED, Size, covering, less, maximum, size
-from ridgeline.kernels.families.elementwise.family import start_us
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.estimates import Estimator, Features
+from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
 from ridgeline.kernels.families.rowwise import gain_from_fusing
 from ridgeline.kernels.families.sort.entries import Operands
+from ridgeline.kernels.families.sort.estimates import ESTIMATOR, sort_features
 from ridgeline.kernels.families.sort.network import Network
 from ridgeline.kernels.families.sort.problem import SORT_FORMS, SortProblem, match_sort
 from ridgeline.kernels.families.sort.radix import Radix
@@ -22,7 +23,6 @@ from ridgeline.kernels.families.sort.schedule import (
 )
 from ridgeline.kernels.families.sort.selection import Selection, pool_entries
 from ridgeline.targets.gpus import Target
-from ridgeline.targets.roofline import estimate_time
 
 _LONGEST_NETWORK = 8192
 # A row's network runs on one compute unit. With few rows, the passes of a radix sort soon win.
@@ -33,18 +33,8 @@ _KEPT_SHARE = 4
 _LEAST_KEPT, _USUAL_KEPT, _MOST_KEPT = 64, 1024, 4096
 _SMALL_ARRAYS_BYTES = 2048
 
-# Fitted on an H100. Instructions for each key count two FLOPs of the peak rate each.
-_STAGE_INSTRUCTIONS = 0.5
-_PASS_INSTRUCTIONS = 100
-_SELECTION_INSTRUCTIONS = 24
-# What a workgroup's selections cost, for itself and for each key that it keeps.
-_CHUNK_INSTRUCTIONS, _KEPT_INSTRUCTIONS = 50_000, 600
-_ISSUE_SHARE = 0.42
-_BANDWIDTH_SHARE = 0.8
-_LATENCY_US = 2.0
 
-
-class Sort(Family[SortProblem, SortSchedule]):
+class Sort(RuledFamily[SortProblem, SortSchedule]):
     name = "sort"
     schedule_type = SortSchedule
     forms = SORT_FORMS
@@ -63,45 +53,24 @@ class Sort(Family[SortProblem, SortSchedule]):
             if _serves(problem, schedule) == 1 and _fits(problem, schedule, target)
         ]
 
-    def choose(self, problem: SortProblem, request: Request) -> list[Variant[SortSchedule]]:
+    def rules(self, problem: SortProblem, request: Request) -> list[Variant[SortSchedule]]:
         return _variants(problem, request.target)
 
     def launches(
         self, problem: SortProblem, schedule: SortSchedule, target: Target
     ) -> Sequence[Launch]:
-        operands = _operands(problem, schedule)
+        operands = Operands(problem, schedule)
         if schedule.algorithm == NETWORK:
-            return [_network(operands, target).launch()]
+            return [Network.of(operands, target).launch()]
         return (Radix if schedule.algorithm == RADIX else Selection)(operands, target).launches()
 
-    def time_us(self, problem: SortProblem, schedule: SortSchedule, request: Request) -> float:
-        rowwise, target, operands = problem.rowwise, request.target, _operands(problem, schedule)
-        keys, entry_bytes = request.expected(rowwise.before.points), operands.packing.bytes
-        traffic = request.expected(rowwise.before.traffic_bytes + rowwise.after.traffic_bytes)
-        if schedule.algorithm == NETWORK:
-            network = _network(operands, target)
-            levels = request.expected(network.levels) + schedule.items.bit_length() - 1
-            keys = max(request.expected(network.workgroups), target.compute_units) * schedule.tile
-            instructions = _STAGE_INSTRUCTIONS * entry_bytes * levels * (levels + 1) / 2
-        elif schedule.algorithm == RADIX:
-            passes = request.expected(Radix(operands, target).passes)
-            traffic += request.expected(rowwise.before.traffic_bytes)
-            traffic += 2 * (passes - 1) * keys * entry_bytes
-            instructions = _PASS_INSTRUCTIONS * passes
-        else:
-            chunks = request.expected(Selection(operands, target).chunks * rowwise.row_count)
-            each = _CHUNK_INSTRUCTIONS + _KEPT_INSTRUCTIONS * request.expected(rowwise.kept)
-            instructions = _SELECTION_INSTRUCTIONS + each * chunks / max(keys, 1)
-        busy = estimate_time(
-            target,
-            flops={"f32": int(2 * keys * (instructions + rowwise.before.instructions))},
-            bytes=traffic,
-            launches=0,
-            compute_efficiency=_ISSUE_SHARE,
-            memory_efficiency=_BANDWIDTH_SHARE,
-        )
-        launches = sum(request.expected(x.when) for x in self.launches(problem, schedule, target))
-        return launches * (start_us(target) + _LATENCY_US) + busy.time_us
+    def features(
+        self, problem: SortProblem, schedules: Sequence[SortSchedule], request: Request
+    ) -> Features:
+        return sort_features(problem, schedules, request)
+
+    def estimator(self, problem: SortProblem) -> Estimator:
+        return ESTIMATOR
 
 
 SORT = Sort()
@@ -113,29 +82,9 @@ def sort_launches(problem: SortProblem, target: Target) -> list[Launch]:
     return [replace(launch, role=f"sort_{launch.role}".rstrip("_")) for launch in plan]
 
 
-def sort_us(problem: SortProblem, request: Request) -> float:
-    expected = max(SORT.choose(problem, request), key=lambda each: request.expected(each.when))
-    return SORT.time_us(problem, expected.schedule, request)
-
-
-def _operands(problem: SortProblem, schedule: SortSchedule) -> Operands:
-    return Operands(problem, schedule, _longest_row(schedule))
-
-
-def _network(operands: Operands, target: Target) -> Network:
-    schedule, length = operands.schedule, operands.problem.rowwise.length
-    return Network(operands, operands, length, schedule.threads, schedule.items, target)
-
-
-def _longest_row(schedule: SortSchedule) -> int:
-    if schedule.algorithm == NETWORK:
-        return schedule.tile
-    return LONGEST_NARROW_ROW if schedule.index_bits == 32 else UNBOUNDED
-
-
 def _serves(problem: SortProblem, schedule: SortSchedule) -> Size:
     """1 at the sizes for which the schedule is right."""
-    longest = _longest_row(schedule)
+    longest = schedule.longest_row
     serves = size(1) if longest == UNBOUNDED else less(problem.rowwise.length, longest + 1)
     if schedule.algorithm == SELECTION:
         return serves * less(problem.rowwise.kept, schedule.kept + 1)
@@ -148,7 +97,7 @@ def _fits(problem: SortProblem, schedule: SortSchedule, target: Target) -> bool:
         entries = pool_entries(schedule) + schedule.kept
     elif schedule.algorithm == RADIX:
         entries, counts = schedule.tile, (schedule.threads // target.wave_size + 1) * DIGITS
-    needed = entries * _operands(problem, schedule).packing.bytes + 4 * counts
+    needed = entries * Operands(problem, schedule).packing.bytes + 4 * counts
     return needed + _SMALL_ARRAYS_BYTES <= target.shared_bytes_per_workgroup
 
 

@@ -46,6 +46,12 @@ class Network:
     items: int
     target: Target
 
+    @staticmethod
+    def of(operands: Operands, target: Target) -> "Network":
+        """For the problem's own rows."""
+        schedule, length = operands.schedule, operands.problem.rowwise.length
+        return Network(operands, operands, length, schedule.threads, schedule.items, target)
+
     @cached_property
     def levels(self) -> Size:
         """A row has 2 to the power of this many threads."""

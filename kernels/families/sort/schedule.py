@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ridgeline.formats.picks import setting
 from ridgeline.ir.dtypes import I32, I64, DType
+from ridgeline.ir.sizes import UNBOUNDED
 
 NETWORK, SELECTION, RADIX = "network", "selection", "radix"
 
@@ -32,6 +33,12 @@ class SortSchedule:
     @property
     def tile(self) -> int:
         return self.threads * self.items
+
+    @property
+    def longest_row(self) -> int:
+        if self.algorithm == NETWORK:
+            return self.tile
+        return LONGEST_NARROW_ROW if self.index_bits == 32 else UNBOUNDED
 
     @property
     def position_type(self) -> DType:

@@ -69,16 +69,24 @@ class Selection:
         most = sizes.minimum(root, rowwise.length.ceil_div(self.operands.schedule.tile))
         return sizes.maximum(sizes.minimum(wanted // sizes.maximum(rowwise.row_count, 1), most), 1)
 
+    @property
+    def reselects(self) -> Size:
+        """1 where the chunks' winners are too many to sort at once."""
+        return less(self._capacity, self.chunks * self.operands.problem.rowwise.kept)
+
+    @property
+    def _capacity(self) -> int:
+        return max(self.operands.schedule.kept, _SORTED_AT_ONCE)
+
     def launches(self) -> list[Launch]:
         operands, rowwise = self.operands, self.operands.problem.rowwise
         count = self.chunks * rowwise.kept
         winners = Scratch(operands.packing, rowwise.row_count, count)
-        capacity = max(operands.schedule.kept, _SORTED_AT_ONCE)
-        are_many = less(capacity, count)
+        are_many = self.reselects
         first = self._launch(operands, rowwise.length, self.chunks, winners)
         second = self._launch(winners, count, size(1), winners)
         left = sizes.choose(are_many, rowwise.kept, count)
-        items = capacity // _NETWORK_THREADS
+        items = self._capacity // _NETWORK_THREADS
         network = Network(operands, winners, left, _NETWORK_THREADS, items, self.target)
         return [
             replace(first, role="select"),

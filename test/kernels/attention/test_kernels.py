@@ -13,6 +13,7 @@ from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.attention import Attention
 from ridgeline.measure.tensors import NumpyTensors
 from ridgeline.passes.selection import selector
+from support.forcing import force_variants
 from support.interpreting import Interpreted
 
 SMALL = Attention(batch=2, heads=2, queries=70, keys=100, head_size=32)
@@ -59,7 +60,7 @@ def force(monkeypatch, target, next_schedule):
     """On a chip so small that its workgroups take several tiles each."""
     launches = family.Attention.launches
     monkeypatch.setattr(selector, "FAMILIES", (FAMILIES[target],))
-    monkeypatch.setattr(family.Attention, "choose", lambda _, p, r: [Variant(next_schedule(p))])
+    force_variants(monkeypatch, family.Attention, lambda _, p, r: [Variant(next_schedule(p))])
     monkeypatch.setattr(
         family.Attention,
         "launches",

@@ -28,7 +28,7 @@ def dispatches():
 def choose(dispatch, target):
     request = Request(target, lambda symbol: 1024)
     problem = ELEMENTWISE.match(dispatch, request)
-    return problem, ELEMENTWISE.choose(problem, request)
+    return problem, ELEMENTWISE.rules(problem, request)
 
 
 @pytest.mark.parametrize(

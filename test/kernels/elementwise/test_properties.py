@@ -12,6 +12,7 @@ from ridgeline.ir.dtypes import BF16, F16, F32, I1, I8, I16, I32, I64, DType
 from ridgeline.kernels.families.elementwise.family import ELEMENTWISE
 from ridgeline.kernels.families.family import Variant
 from ridgeline.measure.operators.programs import Function, Value
+from support.forcing import force_variants
 from support.interpreting import Interpreted
 
 PROGRAMS = 10
@@ -187,7 +188,7 @@ def schedules(request, monkeypatch):
         def choose(problem, request):
             return [Variant(random.choice(ELEMENTWISE.schedules(problem, request.target)))]
 
-        monkeypatch.setattr(ELEMENTWISE, "choose", choose)
+        force_variants(monkeypatch, ELEMENTWISE, choose)
     return request.param
 
 

@@ -14,6 +14,7 @@ from ridgeline.kernels.families.gemm.portable.schedule import PortableSchedule a
 from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.experts import GroupedGemm
 from ridgeline.measure.tensors import NumpyTensors
+from support.forcing import force_time, force_variants
 from support.interpreting import InterpretedProblems
 
 SMALL = GroupedGemm(g=3, m=128, n=40, k=72)
@@ -65,8 +66,8 @@ def program(target, name):
         return launches(family, gemm, schedule, replace(target, compute_units=2))
 
     with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(GemmFamily, "choose", choose)
-        monkeypatch.setattr(GemmFamily, "time_us", lambda *_: 0.1)
+        force_variants(monkeypatch, GemmFamily, choose)
+        force_time(monkeypatch, GemmFamily, 0.1)
         monkeypatch.setattr(GemmFamily, "launches", on_a_small_chip)
         return InterpretedProblems({name: problem}, target)
 

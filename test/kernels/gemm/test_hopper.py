@@ -11,6 +11,7 @@ from ridgeline.kernels.families.gemm.hopper.family import HOPPER_GEMM, HopperGem
 from ridgeline.kernels.families.gemm.hopper.schedule import HopperSchedule as Schedule
 from ridgeline.passes.selection import selector
 from support.contractions import Contraction
+from support.forcing import force_variants
 from support.interpreting import Interpreted
 
 RAGGED = {"m": 150, "n": 88, "k": 200}
@@ -71,7 +72,7 @@ def on_a_small_chip(family, problem, schedule, target):
 
 def force(monkeypatch, schedule_of):
     monkeypatch.setattr(selector, "FAMILIES", (HOPPER_GEMM,))
-    monkeypatch.setattr(HopperGemm, "choose", lambda *_: [Variant(schedule_of())])
+    force_variants(monkeypatch, HopperGemm, lambda *_: [Variant(schedule_of())])
 
 
 @pytest.fixture(scope="module")

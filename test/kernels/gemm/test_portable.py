@@ -14,6 +14,7 @@ from ridgeline.kernels.families.gemm.portable.family import F32_GEMM, MATRIX_COR
 from ridgeline.kernels.families.gemm.portable.schedule import PortableSchedule as Schedule
 from ridgeline.targets.gpus import A100, H100
 from support.contractions import Contraction
+from support.forcing import force_variants
 from support.interpreter.tensors import Tensor
 from support.interpreting import Interpreted
 from support.reading import read_dispatches
@@ -71,7 +72,7 @@ def program(target):
     """Sites are selected in program order, and no two of these are alike."""
     schedules = (schedule for _, schedule in CASES[target].values())
     with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(PortableGemm, "choose", lambda *_: [Variant(next(schedules))])
+        force_variants(monkeypatch, PortableGemm, lambda *_: [Variant(next(schedules))])
         source = "".join(case.source(name) for name, (case, _) in CASES[target].items())
         return Interpreted(source, *target.split())
 
@@ -126,7 +127,7 @@ def test_what_iree_keeps_on_amd_has_a_reason():
 
 
 def test_a_schedule_must_fit_the_chip(monkeypatch):
-    monkeypatch.setattr(PortableGemm, "choose", lambda *_: [Variant(Schedule(128, 128, 64))])
+    force_variants(monkeypatch, PortableGemm, lambda *_: [Variant(Schedule(128, 128, 64))])
     rule = "its schedule breaks a rule: the stages must fit in shared memory"
     assert decisions("gfx942", ANY_SIZE) == [rule]
 
@@ -136,7 +137,7 @@ def test_variants_share_their_repacking_and_only_the_running_one_has_scratch(mon
         is_small, repacking = less(problem.m, 8), replace(SMALL, repack=True)
         return [Variant(replace(repacking, splits=16), is_small), Variant(repacking, 1 - is_small)]
 
-    monkeypatch.setattr(PortableGemm, "choose", choose)
+    force_variants(monkeypatch, PortableGemm, choose)
     contraction = Contraction("mk,kn->mn", {**ODD, "n": 64}, dynamic="m")
     both = Interpreted(contraction.source("main"), "a100")
     (site,) = both.report.dispatches

@@ -22,6 +22,7 @@ from ridgeline.measure.operators.quantised import BlockScaledGemm, QuantisedGemm
 from ridgeline.passes.selection import selector
 from ridgeline.targets.gpus import target_named
 from support.contractions import nibble_gemm, nibble_problem
+from support.forcing import force_time, force_variants
 from support.interpreting import Interpreted, InterpretedProblems
 from support.same_code import kernels_of
 
@@ -31,13 +32,13 @@ sweep = pytest.mark.sweep
 def force(monkeypatch, family, choose):
     """`choose` picks among the family's schedules. The whole function becomes one group."""
 
-    def chosen(self, problem, request, within=None):
+    def chosen(self, problem, request):
         return [Variant(choose(self.schedules(problem, request.target)))]
 
     families = [f for f in selector.FAMILIES if f is family or f.name == "elementwise"]
     monkeypatch.setattr(selector, "FAMILIES", families)
-    monkeypatch.setattr(GemmFamily, "choose", chosen)
-    monkeypatch.setattr(GemmFamily, "time_us", lambda *_: 0.0)
+    force_variants(monkeypatch, GemmFamily, chosen)
+    force_time(monkeypatch, GemmFamily, 0.0)
 
 
 @pytest.mark.parametrize(

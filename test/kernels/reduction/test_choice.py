@@ -34,7 +34,7 @@ def dispatches():
 def chosen(dispatch, target):
     request = Request(target, lambda symbol: 1024)
     problem = REDUCTION.match(dispatch, request)
-    variants = REDUCTION.choose(problem, request)
+    variants = REDUCTION.rules(problem, request)
     return [(Geometry(problem, variant.schedule, target), variant.when) for variant in variants]
 
 

@@ -11,6 +11,7 @@ from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.normalizations import LayerNorm, Softmax
 from ridgeline.measure.operators.reductions import Argmax, Sum
 from ridgeline.measure.tensors import NumpyTensors
+from support.forcing import force_variants
 from support.interpreting import Interpreted
 
 pytestmark = pytest.mark.parametrize(
@@ -23,13 +24,13 @@ def variants(monkeypatch):
     """Those of the dispatch that was last chosen for. Small tensors count as large ones."""
     monkeypatch.setattr(family, "_STAGED_POINTS_PER_THREAD", 0)
     monkeypatch.setattr(geometry, "_TALL", 200)
-    found, choose = [], REDUCTION.choose
+    found, choose = [], REDUCTION.rules
 
     def record(problem, request):
         found[:] = choose(problem, request)
         return list(found)
 
-    monkeypatch.setattr(REDUCTION, "choose", record)
+    force_variants(monkeypatch, REDUCTION, record)
     return found
 
 

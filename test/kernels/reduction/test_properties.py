@@ -19,6 +19,7 @@ from ridgeline.measure.operators.normalizations import LayerNorm, RmsNorm, Softm
 from ridgeline.measure.operators.programs import Function
 from ridgeline.measure.operators.reductions import Argmax, EmbeddingBag, Matvec, Sum
 from ridgeline.measure.tensors import NumpyTensors
+from support.forcing import force_variants
 from support.gpu import assert_right
 from support.interpreting import Interpreted
 
@@ -136,8 +137,8 @@ def choose_at_random(monkeypatch, random):
             *(Variant(v.schedule, v.when * (1 - applies)) for v in variants),
         ]
 
-    chosen = REDUCTION.choose
-    monkeypatch.setattr(REDUCTION, "choose", choose)
+    chosen = REDUCTION.rules
+    force_variants(monkeypatch, REDUCTION, choose)
 
 
 def interpret(problems, target):

@@ -8,9 +8,10 @@ from ridgeline.ir.dtypes import I32, I64
 from ridgeline.ir.sizes import size
 from ridgeline.kernels.expression.steps import Expression, Layout, Read
 from ridgeline.kernels.families.parts import InParts, NoSchedule, Part
-from ridgeline.kernels.families.sort.family import sort_launches, sort_us
+from ridgeline.kernels.families.sort.family import SORT, sort_launches
 from ridgeline.kernels.families.sort.problem import SortProblem
 from ridgeline.kernels.families.sort.schedule import NETWORK, RADIX, SELECTION, SortSchedule
+from ridgeline.kernels.families.variants import expected_us
 from ridgeline.measure.operators.ordering import Sort, TopK
 from ridgeline.measure.operators.programs import Function
 from support.interpreter import Program
@@ -75,7 +76,7 @@ class Grouping(InParts):
         read = Read(I64, indices, Layout(size(0), indices.whole().strides))
         limit, expression = table.shape[0], Expression((read,), ())
         problem = SortProblem.of_indices(indices.shape, expression, 0, limit, keys, positions)
-        return [Part(sort_launches(problem, request.target), sort_us(problem, request))]
+        return [Part(sort_launches(problem, request.target), expected_us(SORT, problem, request))]
 
 
 def grouping_program():

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.sizes import Size
-from ridgeline.kernels.families.family import Launch, Request, Variant
+from ridgeline.kernels.families.estimates import Estimator, Features
+from ridgeline.kernels.families.family import Launch, Regime, Request
 from ridgeline.kernels.families.gemm.family import GemmFamily
-from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
-from ridgeline.kernels.families.gemm.skinny.estimates import estimate_us
+from ridgeline.kernels.families.gemm.problem import Extents
+from ridgeline.kernels.families.gemm.skinny.estimates import SKINNY_ESTIMATOR, skinny_features
 from ridgeline.kernels.families.gemm.skinny.generator import SkinnyGemmKernel, tiling
 from ridgeline.kernels.families.gemm.skinny.problem import SkinnyProblem, match_skinny
 from ridgeline.kernels.families.gemm.skinny.schedule import (
@@ -24,11 +25,11 @@ FEW_ROWS = 64
 _FEW_PLAIN_ROWS = 16
 
 
-class SkinnyGemm(GemmFamily[SkinnySchedule]):
+class SkinnyGemm(GemmFamily[SkinnyProblem, SkinnySchedule]):
     name = "skinny_gemm"
     schedule_type = SkinnySchedule
 
-    def match(self, dispatch: Dispatch, request: Request) -> GemmProblem | None:
+    def match(self, dispatch: Dispatch, request: Request) -> SkinnyProblem | None:
         problem = self.problem_of(dispatch, request)
         return None if problem is None or may_be_either(problem.m) else problem
 
@@ -42,7 +43,7 @@ class SkinnyGemm(GemmFamily[SkinnySchedule]):
             return None
         return problem if problem and self.accepts(problem, request) else None
 
-    def accepts(self, problem: GemmProblem, request: Request) -> bool:
+    def accepts(self, problem: SkinnyProblem, request: Request) -> bool:
         return (
             matrix_instruction(request.target.arch, problem.dtype) is not None
             and (problem.is_packed or problem.m.high <= _FEW_PLAIN_ROWS)
@@ -52,33 +53,45 @@ class SkinnyGemm(GemmFamily[SkinnySchedule]):
     def covers(self, earlier: Dispatch, later: Dispatch) -> bool:
         return earlier.reduces and later.has_product
 
-    def allows(self, problem: GemmProblem, schedule: SkinnySchedule, target: Target) -> bool:
+    def allows(self, problem: SkinnyProblem, schedule: SkinnySchedule, target: Target) -> bool:
         return not _traits(problem, schedule, target).why_illegal()
 
-    def choose(
-        self, problem: GemmProblem, request: Request, within: range | None = None
-    ) -> list[Variant[SkinnySchedule]]:
+    def regime(
+        self, problem: SkinnyProblem, request: Request, within: range | None = None
+    ) -> Regime[SkinnySchedule]:
         self.check_wanted(problem, request)
-        return super().choose(problem, request, within)
+        return super().regime(problem, request, within)
 
-    def check_wanted(self, problem: GemmProblem, request: Request) -> None:
+    def check_wanted(self, problem: SkinnyProblem, request: Request) -> None:
         """Its times are for weights that come from memory. The tuner may still try it on others."""
         if not (problem.is_packed or request.cold_bytes):
             raise Declined("its weights may be in the cache")
 
     def schedules(
-        self, problem: GemmProblem, target: Target, n: Size | None = None
+        self, problem: SkinnyProblem, target: Target, n: Size | None = None
     ) -> list[SkinnySchedule]:
         """With siblings, `n` counts their rows of weights too."""
         return list(_worthwhile(problem, target, problem.n if n is None else n))
 
-    def times_us(
-        self, problem: GemmProblem, schedules: Sequence[SkinnySchedule], target: Target, at: Extents
-    ) -> list[float]:
-        return [estimate_us(_traits(problem, s, target), at) for s in schedules]
+    def features_at(
+        self,
+        problem: SkinnyProblem,
+        schedules: Sequence[SkinnySchedule],
+        request: Request,
+        at: Extents,
+        widths: Sequence[int] = (),
+    ) -> Features:
+        """Siblings give the `widths` of them all, in place of N."""
+        instruction = _instruction(problem, request.target)
+        return skinny_features(
+            problem, schedules, instruction, request.target, at, widths or [at.n]
+        )
+
+    def estimator(self, problem: SkinnyProblem) -> Estimator:
+        return SKINNY_ESTIMATOR
 
     def product(
-        self, problem: GemmProblem, schedule: SkinnySchedule, target: Target
+        self, problem: SkinnyProblem, schedule: SkinnySchedule, target: Target
     ) -> list[Launch]:
         traits = _traits(problem, schedule, target)
         if rule := traits.why_illegal():
@@ -103,17 +116,15 @@ def may_be_either(rows: Size) -> bool:
     return rows.low <= FEW_ROWS < rows.high
 
 
-def _traits(problem: GemmProblem, schedule: SkinnySchedule, target: Target) -> SkinnyTraits:
-    assert isinstance(problem, SkinnyProblem)
+def _traits(problem: SkinnyProblem, schedule: SkinnySchedule, target: Target) -> SkinnyTraits:
     return SkinnyTraits(problem, schedule, _instruction(problem, target), target)
 
 
-def _instruction(problem: GemmProblem, target: Target) -> Instruction:
+def _instruction(problem: SkinnyProblem, target: Target) -> Instruction:
     instruction = matrix_instruction(target.arch, problem.dtype)
     assert instruction is not None
     return instruction
 
 
-def _worthwhile(problem: GemmProblem, target: Target, n: Size) -> Iterator[SkinnySchedule]:
-    assert isinstance(problem, SkinnyProblem)
+def _worthwhile(problem: SkinnyProblem, target: Target, n: Size) -> Iterator[SkinnySchedule]:
     return worthwhile(problem, _instruction(problem, target), target, n.low)
