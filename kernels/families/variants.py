@@ -60,7 +60,7 @@ def overrule(times_us: Floats, usual: int) -> int:
 
 
 def cover(measure: Size, times_us: Sequence[Floats], most: int) -> dict[int, Size]:
-    """Where each of up to `most` schedules runs, given their times at the `samples` of `measure`."""
+    """Where each of up to `most` schedules runs, by their times at `measure`'s `samples`."""
     times, values = np.array(times_us), samples(measure)
     losses = times / times.min(axis=1, keepdims=True)
     chosen = _fewest(losses, most)

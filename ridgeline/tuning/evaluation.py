@@ -58,7 +58,7 @@ class Evaluation:
         """A Markdown table, as in docs/tuning.md."""
         yield (
             "| Estimator | Problems | First choice, analytic | With the ranker "
-            f"| Best of its top {TOP_K} | Time error, analytic | With the ranker | 90th percentile |"
+            f"| Best of top {TOP_K} | Time error, analytic | With the ranker | 90th percentile |"
         )
         yield "|---" * 8 + "|"
         for name, ours in self.ranker.items():

@@ -76,7 +76,7 @@ class AttentionEstimator(Estimator):
         return np.asarray(time / 1000)
 
     def _step_ns(self, f: Features, target: Target) -> Floats:
-        """Of the workgroups on one compute unit. A wave's products and softmax follow one another."""
+        """Of one compute unit's workgroups. A wave's products and softmax follow one another."""
         flops_per_ns = target.peak_tflops["f16"] * 1000 / target.compute_units
         products = f.step_flops * _SCHEDULERS / (flops_per_ns * self.matrix_efficiency)
         sharing = np.ceil(f.together * f.tile_m / f.wave_rows / _SCHEDULERS)

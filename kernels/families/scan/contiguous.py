@@ -47,12 +47,15 @@ class Contiguous:
     schedule: ScanSchedule
     target: Target
 
+    @property
+    def workgroups(self) -> Size:
+        return self._tiles if self.schedule.looks_back else self._row_groups * self.schedule.cluster
+
     def launches(self) -> list[Launch]:
         if not self.schedule.looks_back:
-            cluster = self.schedule.cluster
-            rows = self._launch(self._scan_rows, self._row_groups * cluster)
-            return [replace(rows, host_sizes=(self._rows_each,), cluster=cluster)]
-        tiles, table = self._launch(self._scan_one_tile, self._tiles), self._look_back.table
+            rows = self._launch(self._scan_rows)
+            return [replace(rows, host_sizes=(self._rows_each,), cluster=self.schedule.cluster)]
+        tiles, table = self._launch(self._scan_one_tile), self._look_back.table
         return [
             replace(clearing_launch(table, self.target), when=tiles.when),
             replace(tiles, writes=(*tiles.writes, table), role="tiles"),
@@ -94,8 +97,8 @@ class Contiguous:
     def _index_type(self) -> DType:
         return index_type(*self.problem.rowwise.index_limits)
 
-    def _launch(self, body: Callable[[Sequence[Size], Kernel], None], workgroups: Size) -> Launch:
-        rowwise, grid = self.problem.rowwise, flat_grid(workgroups, self.target)
+    def _launch(self, body: Callable[[Sequence[Size], Kernel], None]) -> Launch:
+        rowwise, grid = self.problem.rowwise, flat_grid(self.workgroups, self.target)
         written, threads = rowwise.results.written_buffers, self.schedule.threads
         has_work = less(0, self._points)
         return Launch(

@@ -1,4 +1,4 @@
-"""The scan family: its choice of schedules, and their predicted time."""
+"""The scan family: its schedules, and the rules that choose among them."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,11 @@ from typing import Any
 from ridgeline.ir.dispatch import SCAN as SCAN_OP
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.sizes import Size, covering, less, maximum, size
-from ridgeline.kernels.expression.steps import count_instructions
 from ridgeline.kernels.families.estimates import Estimator, Features
 from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
-from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
 from ridgeline.kernels.families.rowwise import gain_from_fusing
 from ridgeline.kernels.families.scan.contiguous import Contiguous
+from ridgeline.kernels.families.scan.estimates import ESTIMATOR, instructions, scan_features
 from ridgeline.kernels.families.scan.problem import SCAN_FORM, ScanProblem, match_scan
 from ridgeline.kernels.families.scan.schedule import ScanSchedule
 from ridgeline.kernels.families.scan.staging import staged_type
@@ -29,10 +28,6 @@ _LIGHT_INSTRUCTIONS = 16
 _ROWS_PER_UNIT = 32
 # So many share a compute unit, so that some move memory while others wait.
 _TILES_PER_UNIT = 6
-
-_ESTIMATOR = MemoryBound("scan", issue_rate=0.6)
-# How often the body is applied for each term.
-_COMBINES = 4
 
 
 class Scan(RuledFamily[ScanProblem, ScanSchedule]):
@@ -64,18 +59,10 @@ class Scan(RuledFamily[ScanProblem, ScanSchedule]):
     def features(
         self, problem: ScanProblem, schedules: Sequence[ScanSchedule], request: Request
     ) -> Features:
-        return work_features(
-            lambda s: Work(
-                read_bytes=request.expected(problem.rowwise.before.traffic_bytes),
-                written_bytes=request.expected(problem.rowwise.after.traffic_bytes),
-                workgroups=1000,
-            ),
-            schedules,
-            request,
-        )
+        return scan_features(problem, schedules, request)
 
     def estimator(self, problem: ScanProblem) -> Estimator:
-        return _ESTIMATOR
+        return ESTIMATOR
 
 
 SCAN = Scan()
@@ -90,7 +77,7 @@ def contiguous_variants(
     fitting = covering(room // (threads * width * staged_type(problem).bytes) + 1) // 2
     long = ScanSchedule(threads, width, max(min(most_unroll, fitting), 1), looks_back=True)
     # Registers are capped only where little else needs them, and ragged rows would take too many.
-    is_light = len(rowwise.read_buffers) == 1 and _instructions(problem) <= _LIGHT_INSTRUCTIONS
+    is_light = len(rowwise.read_buffers) == 1 and instructions(problem) <= _LIGHT_INSTRUCTIONS
     long = replace(long, occupancy=_TILES_PER_UNIT * (is_light and problem.is_ragged(width)))
 
     def holding(elements: Size, **settings: Any) -> ScanSchedule:
@@ -157,9 +144,3 @@ def _neighbours(problem: ScanProblem, usual: ScanSchedule) -> list[ScanSchedule]
         for threads in (128, 256)
         for unroll, resident in ((2, 0), (4, 0), (8, 1536))
     ]
-
-
-def _instructions(problem: ScanProblem) -> int:
-    """For each term."""
-    around = problem.rowwise.before.instructions + problem.rowwise.after.instructions
-    return around + _COMBINES * (1 + count_instructions(problem.combiner.expression))

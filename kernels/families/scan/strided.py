@@ -52,6 +52,10 @@ class Strided:
     def chunks(self) -> Size:
         return sizes.choose(self._is_cut, self._tiles.ceil_div(self._tiles_each), 1)
 
+    @property
+    def workgroups(self) -> Size:
+        return self.chunks * self._strips
+
     def launches(self) -> list[Launch]:
         rowwise = self.problem.rowwise
         scan = self._launch(rowwise.results.written_buffers, only_totals=False)
@@ -119,7 +123,7 @@ class Strided:
         return index_type(*self.problem.rowwise.index_limits)
 
     def _launch(self, written: tuple[Buffer, ...], *, only_totals: bool) -> Launch:
-        rowwise, grid = self.problem.rowwise, flat_grid(self._strips * self.chunks, self.target)
+        rowwise, grid = self.problem.rowwise, flat_grid(self.workgroups, self.target)
         body, threads = partial(self._body, grid, only_totals), self.schedule.threads
         has_work = less(0, rowwise.after.points)
         return Launch(body, rowwise.read_buffers, written, threads, grid, when=has_work)

@@ -1,4 +1,4 @@
-"""The scatter family: its choice of schedules, and their predicted time."""
+"""The scatter family: its schedules, the rules that choose among them, and their work."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
