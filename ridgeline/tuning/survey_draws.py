@@ -59,6 +59,25 @@ def linear_layer(random: Random) -> _Drawn:
     return "gemm", {**layer, "dynamic": "m"}, [{"m": _rows(random, 4, 8192)} for _ in range(5)]
 
 
+def feed_forward(random: Random) -> _Drawn:
+    """Of many tokens or pixels, where the epilogue can take as long as the product."""
+    hidden = 32 * _log_uniform(random, 2, 40)
+    n, k, epilogue = random.choice(
+        [(4 * hidden, hidden, "bias_gelu")] * 2
+        + [(hidden, 4 * hidden, "residual"), (hidden, hidden, random.choice(["bias", "residual"]))]
+    )
+    layer: Parameters = {
+        "n": n,
+        "k": k,
+        "epilogue": epilogue,
+        "layout": random.choice(["tn", "tt"]),
+    }
+    rows = [{"m": _rows(random, 2**19, 2**25) // hidden} for _ in range(5)]
+    if random.random() < 0.4:
+        return "gemm", layer, rows[:1]
+    return "gemm", {**layer, "dynamic": "m"}, rows
+
+
 def static_gemm(random: Random) -> _Drawn:
     if random.random() < 0.15:
         return "bmm", {**_batched(random), "layout": random.choice(["tn", "tt"])}, _ONCE
@@ -92,7 +111,9 @@ def experts(random: Random) -> _Drawn:
 
 def convolution(random: Random) -> _Drawn:
     size = random.choice([7, 8, 14, 16, 20, 28, 32, 40, 56, 64, 112])
-    channels, filters = (_channels(random, 3600 / size) for _ in range(2))
+    channels, filters = (
+        _channels(random, random.choice([1200, 3600, 3600]) / size) for _ in range(2)
+    )
     kernel, stride = random.choice([(3, 1), (3, 1), (1, 1)] * 3 + [(3, 2), (3, 2), (1, 2), (2, 2)])
     if random.random() < 0.15:
         size, channels = random.choice([128, 192, 224, 256]), random.choice([3, 3, 4, 8])
@@ -104,7 +125,7 @@ def convolution(random: Random) -> _Drawn:
         "epilogue": random.choice(["bias", "bias_relu", "norm_residual_relu"]),
     }
     if (kernel, stride) == (1, 1):
-        layer = {**layer, "filters": filters * random.choice([1, 4])}
+        layer = {**layer, "filters": max(int(filters * random.choice([0.25, 1, 4])) // 8, 1) * 8}
     return _batches("conv", layer, random)
 
 
@@ -116,12 +137,13 @@ def window(random: Random) -> _Drawn:
         return _batches("depthwise", {**layer, "kernel": kernel, "stride": stride}, random)
     kernel, stride = random.choice([(2, 2), (3, 2), (3, 1)])
     kind = random.choice(["max", "max", "average"])
-    return _batches("pool", {**layer, "kernel": kernel, "stride": stride, "kind": kind}, random)
+    layer = {**layer, "kernel": kernel, "stride": stride, "kind": kind}
+    return _batches("pool", {**layer, "padding": "0" if kind == "max" else "half"}, random)
 
 
 def attention(random: Random) -> _Drawn:
     def sizes() -> Parameters:
-        length = _rows(random, 64, 6000)
+        length = _rows(random, 64, random.choice([1024, 6000]))
         keys = length if mask == "causal" or random.random() < 0.8 else _rows(random, 64, 4096)
         return {
             "batch": max(_rows(random, 512, 20000) // length, 1),
@@ -226,22 +248,22 @@ def _gemm_options(random: Random) -> dict[str, str]:
 
 
 def _batches(name: str, layer: Parameters, random: Random) -> _Drawn:
-    if random.random() < 0.4:
-        return name, layer, [{"batch": random.choice([1, 1, 8, 32, 64, 128])}]
-    ranges = (1, 2), (3, 12), (16, 48), (48, 160)
+    if random.random() < 0.35:
+        return name, layer, [{"batch": random.choice([1, 8, 32, 64, 128])}]
+    ranges = (1, 2), (3, 12), (16, 40), (40, 80), (80, 200)
     return name, {**layer, "dynamic": "batch"}, [{"batch": _rows(random, *r)} for r in ranges]
 
 
 def _by_rows(name: str, options: Parameters, random: Random) -> _Drawn:
     sizes = _matrix(random)
-    if random.random() < 0.6:
+    if random.random() < 0.75:
         return name, {**options, **sizes}, _ONCE
     rows = [{"m": max(_rows(random, 2**12, 2**26) // sizes["n"], 1)} for _ in range(4)]
     return name, {**options, **sizes, "dynamic": "m"}, rows
 
 
 def _matrix(random: Random, longest: int = 2**16, most: int = 2**26) -> _Sizes:
-    n = _log_uniform(random, 8, longest)
+    n = _log_uniform(random, *random.choice([(8, longest), (64, 8192)]))
     n = random.choice([n, -(-n // 8) * 8, -(-n // 32) * 32, 1 << round(math.log2(n))])
     return {"m": max(_rows(random, 2**12, most) // n, 1), "n": n}
 

@@ -44,6 +44,7 @@ STUDIES = {
     "any fused gemm": Study(draws.any_fused_gemm, 30, share=3),
     "any f32 gemm": Study(draws.any_f32_gemm, 40, share=4),
     "linear layer": Study(draws.linear_layer, 12, 3, _BOTH),
+    "feed-forward": Study(draws.feed_forward, 12, share=3),
     "static gemm": Study(draws.static_gemm, 6, 4, _BOTH),
     "few rows": Study(draws.few_rows, 12, 3, _COLD),
     "quantised": Study(draws.quantised, 10, 3, _COLD),
