@@ -9,12 +9,16 @@ from ridgeline.ir.dispatch import Load, View
 from ridgeline.ir.sizes import Size, product, size, total
 from ridgeline.passes.analysis import Site
 from ridgeline.passes.analysis.aliasing import is_from_outside, origin
+from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.fusion.groups import Group
 from ridgeline.targets.gpus import Target
 
 
 class ColdOperands:
-    """They are globals and arguments. A function's products find theirs warm if they all fit."""
+    """They are the globals and arguments of a function whose products' operands outgrow the cache.
+
+    In any other, only the arguments of work without a product are.
+    """
 
     def __init__(self, sites: Iterable[Site], target: Target) -> None:
         read = {
@@ -30,9 +34,12 @@ class ColdOperands:
         self._overflowing = {name for name, count in totals.items() if count > room}
 
     def bytes_read_by(self, group: Group) -> Size:
-        if group.dispatch.has_product and group.leader.function not in self._overflowing:
+        operands = dict(_from_outside(group))
+        if group.leader.function in self._overflowing:
+            return total(operands.values())
+        if group.dispatch.has_product:
             return size(0)
-        return total(dict(_from_outside(group)).values())
+        return total(count for (tensor, _), count in operands.items() if not _is_global(tensor))
 
 
 def _from_outside(group: Group) -> Iterator[tuple[tuple[ir.Value, View], Size]]:
@@ -44,3 +51,7 @@ def _from_outside(group: Group) -> Iterator[tuple[tuple[ir.Value, View], Size]]:
             tensor = group.operands.get(op.view.buffer.id)
             if tensor is not None and is_from_outside(tensor):
                 yield (origin(tensor), op.view), product(op.view.shape) * op.view.dtype.bits // 8
+
+
+def _is_global(tensor: ir.Value) -> bool:
+    return (source := definer(tensor)) is not None and source.name == "util.global.load"

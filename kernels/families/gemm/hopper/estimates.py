@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ridgeline.ir.bodies import Apply
+from ridgeline.ir.bodies import Apply, Literal
 from ridgeline.kernels.families.estimates import (
     Estimator,
     Features,
@@ -23,9 +23,6 @@ from ridgeline.kernels.families.gemm.hopper.schedule import (
 )
 from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
-
-_FUNCTION_INSTRUCTIONS = 14
-_SCALAR_STORE_INSTRUCTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,9 @@ class HopperEstimator(Estimator):
     spared_us_per_row: float = 0.00045
     # A multiprocessor issues an instruction for 128 threads in each cycle.
     instruction_us: float = 1 / (128 * 1750)
+    function_instructions: float = 14
+    read_instructions: float = 0.5
+    scalar_store_instructions: float = 10
     l2_bytes_per_us: float = 4.24e6
     memory_efficiency: float = 0.859
     # The share of a group's weights that its further tiles no longer find in the L2 cache.
@@ -108,7 +108,14 @@ class HopperEstimator(Estimator):
             f.has_window * self.window_step_us + f.copied_rows * self.copy_us_per_row,
         )
         products = f.steps * np.maximum(np.maximum(step, self.shortest_step_us), copying)
-        finishing = accumulators * f.epilogue_instructions * self.instruction_us
+        instructions = (
+            1
+            + f.epilogue_ops
+            + self.function_instructions * f.epilogue_functions
+            + self.read_instructions * f.epilogue_reads
+            + self.scalar_store_instructions * (f.has_scalar_stores + f.swap)
+        )
+        finishing = accumulators * instructions * self.instruction_us
         # Workgroups that share a multiprocessor overlap like ping-pong consumers.
         whole, overlap = products + finishing + self.tile_us, np.where(f.ping_pong, 2, f.occupancy)
         later = np.maximum(np.maximum(products, finishing), whole / overlap)
@@ -155,14 +162,23 @@ def _at_any_size(
         packed_bits=sum(rows * formula.bits_per_element for formula, rows in formulas),
         unpacking_instructions=step_depth(problem.dtype)
         * sum(rows * (formula.instructions(target) + 1) for formula, rows in formulas),
-        epilogue_instructions=_epilogue_instructions(problem) + _SCALAR_STORE_INSTRUCTIONS * s.swap,
+        **_epilogue_work(problem),
     )
 
 
-def _epilogue_instructions(problem: GemmProblem) -> int:
-    """For each element of the result."""
-    names = [step.name for step in problem.epilogue.steps if isinstance(step, Apply)]
-    functions = sum(name.startswith(("math.", "arith.div")) for name in names)
-    is_scalar = problem.epilogue.writes[0].layout.strides[-1] != 1 or (problem.n.static or 0) % 2
-    stores = _SCALAR_STORE_INSTRUCTIONS if is_scalar else 1
-    return len(names) + _FUNCTION_INSTRUCTIONS * functions + stores
+def _epilogue_work(problem: GemmProblem) -> dict[str, int]:
+    """For each element of the result. A division by a constant is no dear function."""
+    epilogue = problem.epilogue
+    applied = [step for step in epilogue.steps if isinstance(step, Apply)]
+    functions = sum(
+        step.name.startswith(("math.", "arith.div"))
+        and not (len(step.operands) > 1 and isinstance(epilogue.steps[step.operands[1]], Literal))
+        for step in applied
+    )
+    is_scalar = epilogue.writes[0].layout.strides[-1] != 1 or (problem.n.static or 0) % 2
+    return {
+        "epilogue_ops": len(applied),
+        "epilogue_functions": functions,
+        "epilogue_reads": len(epilogue.reads),
+        "has_scalar_stores": bool(is_scalar),
+    }
