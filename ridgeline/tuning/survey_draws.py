@@ -103,12 +103,6 @@ def quantised(random: Random) -> _Drawn:
     return "quantised_gemm", {**sizes, **random.choice(formats)}, _ONCE
 
 
-def experts(random: Random) -> _Drawn:
-    n, k = (256 * _log_uniform(random, 2, 20) for _ in range(2))
-    layer: Parameters = {"g": random.choice([4, 8, 16, 64]), "n": n, "k": k, "dynamic": "m"}
-    return "grouped_gemm", layer, [{"m": _rows(random, 8, 8192)} for _ in range(4)]
-
-
 def convolution(random: Random) -> _Drawn:
     size = random.choice([7, 8, 14, 16, 20, 28, 32, 40, 56, 64, 112])
     channels, filters = (

@@ -48,7 +48,6 @@ STUDIES = {
     "static gemm": Study(draws.static_gemm, 6, 4, _BOTH),
     "few rows": Study(draws.few_rows, 12, 3, _COLD),
     "quantised": Study(draws.quantised, 10, 3, _COLD),
-    "experts": Study(draws.experts, 8, 1, _COLD),
     "convolution": Study(draws.convolution, 12, share=5),
     "window": Study(draws.window, 10, 4, _BOTH),
     "attention": Study(draws.attention, 8, share=2),

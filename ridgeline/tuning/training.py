@@ -14,20 +14,23 @@ from ridgeline.targets.gpus import Target
 from ridgeline.tuning.evaluation import standing
 from ridgeline.tuning.examples import Example, Examples, by_estimator
 
-# A constant that changes e-fold costs as much as one schedule whose time is off by this share.
-_STIFFNESS = 0.15
+# Constants keep their physical meaning, and so their worth beyond the records, by staying near
+# their defaults. To change one e-fold costs as much as to have every time off by this share.
+_STIFFNESS = 0.04
 # Larger errors count only linearly.
 _OUTLIER = 0.1
+# Fewer rows than this hardly move the constants.
+_PRIOR_ROWS = 50
 
 _FEWEST_PROBLEMS = 12
 _NETWORKS = 5
 # From so many rows on, the networks are the larger ones.
 _MANY_ROWS = 10_000
 _LARGE_WIDTHS, _SMALL_WIDTHS = (64, 64, 64), (32, 32)
-# Steps at each learning rate.
-_LESSONS = ((4000, 3e-3), (2500, 1e-3), (1000, 2e-4))
+# Epochs at each learning rate.
+_LESSONS = ((60, 3e-3), (30, 1e-3), (10, 2e-4))
 _WEIGHT_DECAY = 3e-3
-_BATCH_ROWS = 256
+_BATCHES = 40
 # What the error of the predicted time weighs against the speed of the choice.
 _ERROR_WEIGHT = 0.1
 
@@ -116,10 +119,11 @@ def _fit_constants(estimator: Estimator, table: _Table, target: Target) -> Estim
 
     def misfits(logs: Floats) -> Floats:
         errors = np.log(changed(logs).times_us(table.features, target) / table.own_us)
-        return np.concatenate([errors * np.sqrt(table.importance), _STIFFNESS * logs])
+        robust = _OUTLIER * np.sign(errors) * np.sqrt(2 * np.hypot(1, errors / _OUTLIER) - 2)
+        return np.concatenate([robust * weights, _STIFFNESS * logs])
 
-    start = np.zeros(len(names))
-    fit = least_squares(misfits, start, bounds=(-3, 3), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-4)
+    weights = np.sqrt(table.importance / (table.importance.sum() + _PRIOR_ROWS))
+    fit = least_squares(misfits, np.zeros(len(names)), bounds=(-2, 2), ftol=1e-3)
     rounded = {name: float(f"{value:.4g}") for name, value in changed(fit.x).constants.items()}
     return replace(estimator, **rounded)  # type: ignore[arg-type]
 
@@ -128,7 +132,11 @@ def _train_networks(rows: Floats, errors: Floats, importance: Floats) -> Network
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPRegressor
 
-    low, high, batch = rows.min(axis=0), rows.max(axis=0), min(_BATCH_ROWS, len(rows))
+    low, high, batch = (
+        rows.min(axis=0),
+        rows.max(axis=0),
+        min(max(len(rows) // _BATCHES, 32), len(rows)),
+    )
     widths = _LARGE_WIDTHS if len(rows) >= _MANY_ROWS else _SMALL_WIDTHS
     networks = [
         MLPRegressor(
@@ -144,8 +152,7 @@ def _train_networks(rows: Floats, errors: Floats, importance: Floats) -> Network
     ]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for network in networks:
-            for steps, rate in _LESSONS:
-                epochs = min(-(-steps * batch // len(rows)), steps // 10)
+            for epochs, rate in _LESSONS:
                 network.set_params(max_iter=epochs, learning_rate_init=rate)
                 network.fit(scaled(rows, low, high), errors.astype("f4"), sample_weight=importance)
 

@@ -21,10 +21,11 @@ from ridgeline.formats.records import read_records
 from ridgeline.formats.report import CostReport, Measurement
 from ridgeline.formats.results import RESULTS
 from ridgeline.formats.tuning import read_tuning, update_tuning
-from ridgeline.ranker.model import read_ranker
+from ridgeline.ranker.model import factors, read_ranker
 from ridgeline.report import write
 from ridgeline.runtime.vmfb import Vmfb
 from ridgeline.tools.ridge_bench import main as ridge_bench
+from ridgeline.tuning.examples import read_examples
 from ridgeline.tuning.planning import plan_tuning
 from support.modules import TARGET_FLAGS
 
@@ -114,10 +115,24 @@ def test_pack():
 
 def test_ranker():
     ranker = read_ranker(SAMPLES / "ranker.npz")
+    (model,) = ranker.header.models
     with np.load(SAMPLES / "ranker.npz") as arrays:
-        assert_holds(to_data(ranker.header), str(arrays["header"]))
-    features = dict.fromkeys(ranker.header.features, np.array([3.0]))
-    assert np.log(ranker.factors(features)) == pytest.approx([0.21875])
+        header = to_data(ranker.header) | to_data(model) | {"kernel": model.name}
+        assert_holds(header, str(arrays["header"]))
+    rows = np.full((1, len(model.features)), 3.0)
+    assert np.log(factors(ranker.networks[model.name], rows)) == pytest.approx([0.21875])
+
+
+def test_a_ranker_still_corrects_its_kernel():
+    flags = [f"--ridge-ranker={SAMPLES / 'ranker.npz'}", "--ridge-shape=80x64xf16"]
+    _, report = compile_to_flow(SAMPLES / "program.mlir", target="h100", flags=flags)
+    assert report.dispatches[0].chosen_by == "ranker"
+
+
+def test_records_can_still_be_trained_on():
+    examples = read_examples(read_records(SAMPLES / "records.json"))
+    (example,) = examples.training + examples.held_out
+    assert (example.estimator.name, list(example.scores_us)) == ("hopper_gemm", [3.0])
 
 
 def test_results():

@@ -1,78 +1,112 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from ridgeline.driver import api
 from ridgeline.errors import RidgelineError
-from ridgeline.formats.ranker import Header, write_networks
-from ridgeline.kernels.families.gemm.problem import Extents
+from ridgeline.formats.ranker import Header, Model, Networks, write_ranker
+from ridgeline.kernels.families.estimates import Features
+from ridgeline.kernels.families.memory_bound import MemoryBound
+from ridgeline.measure.operators.elementwise import Gelu
 from ridgeline.measure.operators.gemm import Gemm
+from ridgeline.measure.operators.normalizations import LayerNorm
+from ridgeline.passes.options import Options
+from ridgeline.passes.selection.selector import Selector
 from ridgeline.ranker import SHIPPED
-from ridgeline.ranker.model import Ranker, read_ranker
+from ridgeline.ranker.model import Ranker, factors, read_ranker
 from ridgeline.targets.gpus import H100
-from ridgeline.tuning.survey import read_subjects
-from ridgeline.tuning.survey_problems import Program
+from ridgeline.tuning.subjects import read_subjects
 
-PROGRAM = Gemm(m=300, n=512, k=256).program("main")
+GEMM, GELU = Gemm(m=300, n=512, k=256), Gelu(n=100_000)
 
 
-def linear(feature, low, high, *slopes):
-    """A network for each slope, whose output is that times the scaled feature."""
-    header = Header("hopper_gemm", "sm_90a", "a card", (feature,), layers=1)
+def linear(low, high, *slopes):
+    """A network for each slope, whose output is that times its one scaled feature."""
     weights = np.array(slopes, "f4").reshape(-1, 1, 1)
-    return Ranker(header, np.array([low]), np.array([high]), [weights], [weights[:, 0] * 0])
+    return Networks(np.array([low]), np.array([high]), [weights], [weights[:, 0] * 0])
 
 
-def gemm_of(target, *flags):
-    _, report = api.compile_to_flow(PROGRAM, target=target, flags=flags)
+def written(path, model, networks=None):
+    write_ranker(Header("sm_90a", "a card", (model,)), {model.name: networks}, path)
+    return f"--ridge-ranker={path}"
+
+
+def decision(problem, *flags, target="h100"):
+    _, report = api.compile_to_flow(problem.program("main"), target=target, flags=flags)
     return report.dispatches[0]
 
 
 def test_features_are_held_to_their_range_in_training():
-    factors = linear("x", 0, 2, 0.5).factors({"x": np.array([-9, 0, 1, 2, 9])})
-    np.testing.assert_allclose(np.log(factors), [-0.5, -0.5, 0, 0.5, 0.5], atol=1e-6)
+    found = factors(linear(0, 2, 0.5), np.array([[-9], [0], [1], [2], [9]]))
+    np.testing.assert_allclose(np.log(found), [-0.5, -0.5, 0, 0.5, 0.5], atol=1e-6)
 
 
 def test_disagreement_counts_against_a_schedule():
-    agreed, disputed = linear("x", 0, 2, -0.5, 0.5).factors({"x": np.array([1, 2])})
+    agreed, disputed = factors(linear(0, 2, -0.5, 0.5), np.array([[1], [2]]))
     assert agreed == 1 < disputed
 
 
 def test_the_report_says_who_chose(tmp_path):
-    write_networks(linear("tile_n", 2, 6, -1.3), tmp_path / "wide.npz")
-    shipped, analytic = gemm_of("h100"), gemm_of("h100", "--ridge-ranker=off")
-    wide = gemm_of("h100", f"--ridge-ranker={tmp_path / 'wide.npz'}")
+    model = Model("hopper_gemm", features=("tile_n",), layers=1, ranks=True)
+    wide = decision(GEMM, written(tmp_path / "wide.npz", model, linear(2, 6, -1.3)))
+    shipped, analytic = decision(GEMM), decision(GEMM, "--ridge-ranker=off")
     assert [d.chosen_by for d in (shipped, analytic, wide)] == ["ranker", "analytic", "ranker"]
     assert wide.schedule["tile_n"] > analytic.schedule["tile_n"]
-    assert gemm_of("a100").chosen_by == "analytic"
+    assert decision(GEMM, target="a100").chosen_by == "analytic"
+
+
+def test_a_ranker_overrules_a_rule_only_if_it_ranks_and_the_sizes_are_static(tmp_path):
+    model, many = Model("elementwise", features=("threads",), layers=1), linear(4, 7, -1.0)
+    timing = written(tmp_path / "timing.npz", model, many)
+    ranking = written(tmp_path / "ranking.npz", replace(model, ranks=True), many)
+    cases = (GELU, timing), (GELU, ranking), (replace(GELU, dynamic="all"), ranking)
+    assert [(d.chosen_by, d.schedule["threads"]) for d in (decision(*c) for c in cases)] == [
+        ("analytic", 128),
+        ("ranker", 512),
+        ("analytic", 256),
+    ]
+
+
+def test_its_constants_replace_the_analytic_model_s(tmp_path):
+    start = MemoryBound("elementwise").start
+    later = written(tmp_path / "later.npz", Model("elementwise", {"start": start + 5}))
+    delay_us = decision(GELU, later).time_us - decision(GELU, "--ridge-ranker=off").time_us
+    assert delay_us == pytest.approx(5 * H100.launch_us)
 
 
 def test_far_from_its_data_the_ranker_stays_near_the_analytic_model():
-    programs = [Program(Gemm(dynamic="all", precision=name)) for name in ("f16", "fp8")]
-    ranker = read_ranker(SHIPPED)
-    sizes = [(1, 0, 0, 0), (1, 13, 2, 2**25), (1, 2**20, 16384, 8192), (10**6, 4, 4, 4)]
-    for subject in read_subjects(programs, H100).values():
-        schedules = subject.family.schedules(subject.problem, H100)
-        for at in (Extents(*size) for size in sizes):
-            case = subject.problem, schedules, H100, at
-            estimates = subject.family.times_us(*case)
-            chosen = np.argmin(ranker.correct(*case, estimates))
-            assert estimates[chosen] <= 2 * min(estimates), (at, schedules[chosen])
+    sizes = [(1, 0, 0), (13, 2, 2**25), (2**20, 16384, 8192)]
+    problems = [Gemm(*size, precision=p, dynamic="mnk") for size in sizes for p in ("f16", "fp8")]
+    problems += [LayerNorm(m=2**30, n=2), LayerNorm(m=1, n=2**31), Gelu(n=1), Gelu(n=2**36)]
+    ranked, analytic = Selector(Options(H100)), Selector(Options(H100, ranker=None))
+    for problem, subject in read_subjects(problems, H100).items():
+        ours, own = (s.predictions(subject.dispatch, subject.warm) for s in (ranked, analytic))
+        chosen = min(ours, key=ours.get)
+        assert own[chosen] <= 2 * min(own.values()), (problem, chosen)
+        assert 1 / 3 < ours[chosen] / own[chosen] < 3, (problem, chosen)
 
 
-def test_a_ranker_for_other_features_is_refused():
-    with pytest.raises(RidgelineError, match="train it again"):
-        linear("gone", 0, 1, 1).factors({"x": np.zeros(1)})
+@pytest.mark.parametrize(
+    "model", [Model("m", features=("gone",), layers=1), Model("m", constants={"gone": 1.0})]
+)
+def test_a_ranker_for_other_features_or_constants_is_refused(model):
+    ranker = Ranker(Header("sm_90a", "", (model,)), {"m": linear(0, 1, 1)} if model.layers else {})
+    counts = "read_bytes written_bytes cached_bytes workgroups instructions own_instructions"
+    features = Features(**dict.fromkeys(f"{counts} waits meets launches cold_share".split(), 1))
+    with pytest.raises(RidgelineError, match="another version of m; train it again"):
+        ranker.times_us(MemoryBound("m"), features, H100)
 
 
 def test_damaged_newer_and_pickled_files_are_refused(tmp_path):
-    path, good = tmp_path / "ranker.npz", linear("x", 0, 1, 1)
+    path, model = tmp_path / "ranker.npz", Model("m", features=("x",), layers=1)
     damages = {
         "damaged": lambda: path.write_bytes(SHIPPED.read_bytes()[:5000]),
-        "upgrade": lambda: np.savez(path, header=json.dumps({"format": 3})),
+        "upgrade": lambda: np.savez(path, header=json.dumps({"format": 4})),
         "allow_pickle": lambda: np.savez(path, header=np.array([{}], object)),
-        "do not give a number": lambda: write_networks(good._replace(low=np.array([np.nan])), path),
+        "do not give a number": lambda: written(path, model, linear(np.nan, 1, 1)),
+        "not positive": lambda: written(path, Model("m", {"start": -1.0})),
         "No such file": path.unlink,
     }
     for message, damage in damages.items():
