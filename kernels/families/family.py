@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 Problem = TypeVar("Problem")
 Schedule = TypeVar("Schedule")
 
+# Of a target's launch time, what even the shortest kernel takes.
+_SPARED_SHARE = 0.4
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -90,13 +93,12 @@ class Request:
         )
 
     def together_us(self, estimator: Estimator, parts: Sequence[Features]) -> Floats:
-        """Of problems that run side by side. Each but the first is spared its latencies."""
-        total_us = self.times_us(estimator, parts[0])
-        for part in parts[1:]:
-            idle = part.plus(**dict.fromkeys(estimator.extensive, 0), other_us=0)
-            busy_us = self.times_us(estimator, part) - self.times_us(estimator, idle)
-            total_us = total_us + np.maximum(busy_us, 0)
-        return total_us
+        """Of problems that run side by side, and are much like the first. Each spares a start."""
+        names = (*estimator.extensive, "other_us")
+        pooled = parts[0].plus(**{n: sum(getattr(part, n) for part in parts) for n in names})
+        spared_us = (len(parts) - 1) * _SPARED_SHARE * self.target.launch_us
+        apart_us = sum(self.times_us(estimator, part) for part in parts)
+        return np.minimum(self.times_us(estimator, pooled), apart_us - spared_us)
 
     def cold_share(self, read_bytes: float) -> float:
         """Of what a kernel reads. What is much larger than the cache is cold in any case."""

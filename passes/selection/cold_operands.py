@@ -31,9 +31,15 @@ class ColdOperands:
         for (function, _), count in read.items():
             totals[function] += count.low
         room = target.last_level_bytes
+        self._known: dict[tuple[Site, ...], Size] = {}
         self._overflowing = {name for name, count in totals.items() if count > room}
 
     def bytes_read_by(self, group: Group) -> Size:
+        if group.sites not in self._known:
+            self._known[group.sites] = self._count(group)
+        return self._known[group.sites]
+
+    def _count(self, group: Group) -> Size:
         operands = dict(_from_outside(group))
         if group.leader.function in self._overflowing:
             return total(operands.values())

@@ -63,7 +63,7 @@ def feed_forward(random: Random) -> _Drawn:
     """Of many tokens or pixels, where the epilogue can take as long as the product."""
     hidden = 32 * _log_uniform(random, 2, 40)
     n, k, epilogue = random.choice(
-        [(4 * hidden, hidden, "bias_gelu")] * 2
+        [(4 * hidden, hidden, "exported_gelu")] * 2
         + [(hidden, 4 * hidden, "residual"), (hidden, hidden, random.choice(["bias", "residual"]))]
     )
     layer: Parameters = {
@@ -237,7 +237,7 @@ def _gemm_options(random: Random) -> dict[str, str]:
     return {
         "precision": random.choice(_HALVES),
         "layout": random.choice(["tn", "tn", "tt"]),
-        "epilogue": random.choice(["none", "bias", "bias_gelu", "bias_gelu", "residual"]),
+        "epilogue": random.choice(["none", "bias", "bias_gelu", "exported_gelu", "residual"]),
     }
 
 

@@ -13,6 +13,7 @@ from support.gpu import assert_right
 
 VARIED = [
     Gemm(m=5, n=8, k=16, layout="nn", epilogue="bias_gelu"),
+    Gemm(m=5, n=8, k=16, precision="bf16", epilogue="exported_gelu"),
     Gemm(m=5, n=8, k=16, precision="bf16", layout="nt", epilogue="bias", dynamic="m"),
     Gemm(m=24, n=8, k=16, precision="i8", epilogue="bias_relu"),
     Gemm(m=16, n=16, k=16, precision="fp8"),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ridgeline.kernels.families.attention.footprints import (
     HopperFootprint,
     PortableFootprint,
 )
-from ridgeline.kernels.families.attention.schedule import Tiling, padded
+from ridgeline.kernels.families.attention.schedule import padded
 from ridgeline.kernels.families.estimates import Estimator, Features, Floats, settings, slower
 from ridgeline.kernels.families.family import Request
 from ridgeline.targets.gpus import Target
@@ -99,13 +100,16 @@ def attention_features(footprints: Sequence[Footprint], request: Request) -> Fea
     at, p = request.expected, footprints[0].problem
     queries, batches, row_bytes = at(p.queries), at(p.batches), (p.depth + p.width) * p.dtype.bytes
     rows, keys = batches * p.group * queries, at(footprints[0].tiling.keys)
+    band = [None if end is None else at(end) for end in (p.scores.band.low, p.scores.band.high)]
     mask_reads = p.scores.mask.expression.reads if p.scores.mask else ()
 
     def row(footprint: Footprint) -> dict[str, float]:
         tiling, s = footprint.tiling, footprint.schedule
-        splits, tiles = at(tiling.splits), max(at(tiling.tiles), 1)
-        blocks, share = _blocks_of_tiles(tiling, request), _VISIBLE_SHARE if s.scans_mask else 1
-        mean = max(sum(blocks) / len(blocks) * share / splits, 1)
+        splits, tile = at(tiling.splits), (tiling.tile_queries, s.tile_n)
+        tiles = max(batches * p.group // tiling.pack * -(-queries // tile[0]) * splits, 1)
+        share = _VISIBLE_SHARE if s.scans_mask else 1
+        mean, most = (n * share / splits for n in _blocks_of_a_tile(queries, keys, tile, *band))
+        mean = max(mean, 1)
         busiest = math.ceil(tiles / request.target.compute_units)
         together = min(busiest, footprint.occupancy)
         is_staged = isinstance(footprint, HopperFootprint) and footprint.slots_per_warp > 0
@@ -117,12 +121,12 @@ def attention_features(footprints: Sequence[Footprint], request: Request) -> Fea
             "unit_fill": tiles / (busiest * request.target.compute_units),
             "row_fill": rows * splits / (tiles * s.tile_m),
             "mean_blocks": mean,
-            "most_blocks": math.ceil(max(blocks) * share / splits),
+            "most_blocks": math.ceil(most),
             "step_flops": 2 * s.wave_rows * s.tile_n * (padded(p.depth) + padded(p.width)),
             "stored_columns": p.width * (1 if is_staged else 2),
             "key_bytes": batches * keys * share * row_bytes,
             "loaded_bytes": tiles * mean * s.tile_n * row_bytes,
-            "scanned_points": min(tiling.tile_queries, queries) * at(p.keys),
+            "scanned_points": min(tile[0], queries) * keys,
             "is_decode": queries * tiling.pack <= PortableFootprint.fewest_rows,
             "masks_every_block": p.scores.mask is not None and not s.scans_mask,
             "has_slow_waves": isinstance(footprint, PortableFootprint)
@@ -146,14 +150,16 @@ def attention_features(footprints: Sequence[Footprint], request: Request) -> Fea
     )
 
 
-def _blocks_of_tiles(tiling: Tiling, request: Request) -> list[int]:
-    """Those within the band, for a sample of one head's tiles."""
-    at, band, n = request.expected, tiling.problem.scores.band, tiling.schedule.tile_n
-    queries, keys, found = max(at(tiling.problem.queries), 1), at(tiling.keys), []
-    starts = range(0, queries, tiling.tile_queries)
+@lru_cache(maxsize=4096)
+def _blocks_of_a_tile(
+    queries: int, keys: int, tile: tuple[int, int], low: int | None, high: int | None
+) -> tuple[float, int]:
+    """The mean and the most within the band, for a sample of one head's tiles."""
+    (tile_queries, n), found = tile, []
+    starts = range(0, max(queries, 1), tile_queries)
     for first in starts[:: -max(len(starts) // 32, 1)]:
-        after = min(first + tiling.tile_queries, queries)
-        begin = 0 if band.low is None else max(first + at(band.low), 0)
-        end = keys if band.high is None else min(after + at(band.high), keys)
+        after = min(first + tile_queries, queries)
+        begin = 0 if low is None else max(first + low, 0)
+        end = keys if high is None else min(after + high, keys)
         found.append(max(math.ceil(end / n) - begin // n, 1))
-    return found
+    return sum(found) / len(found), max(found)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from ridgeline.errors import RidgelineError
 from ridgeline.ir.dtypes import BF16, F8E4M3, F16, F32, I8, I32, DType
-from ridgeline.measure.checking import Expected
+from ridgeline.measure.checking import Expected, float_limits
 from ridgeline.measure.operators import gemm_shapes
 from ridgeline.measure.operators.operator import ANY_KERNEL, Case, Operator, Parameters, parameter
 from ridgeline.measure.operators.programs import STATIC, Function, convert, dynamic_letters
@@ -37,10 +37,13 @@ _PRECISIONS = {
 }
 _LAYOUTS = ("tn", "tt", "nn", "nt")
 _EPILOGUES = ("none", "bias", "bias_relu", "bias_gelu", "residual")
+# As PyTorch exports it, which rounds the sum and then divides.
+_EXPORTED_GELU = "exported_gelu"
 _LAYOUT_MEANING = "of the left and right operands: t is row-major, n column-major"
 _SHAPES_PER_DYNAMIC_PROGRAM = 8
 # A longer sum has to be split, for accuracy as well as speed.
 _LONGEST_SUM = 2**16
+_STEEPEST_GELU = 1.13
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,11 @@ class Gemm(Operator):
     precision: str = parameter("f16", "element type", tuple(_PRECISIONS))
     layout: str = parameter("tn", _LAYOUT_MEANING, _LAYOUTS)
     dynamic: str = parameter(STATIC, "sizes known only at run time: none, all, or their letters")
-    epilogue: str = parameter("none", "work fused after the product", _EPILOGUES)
+    epilogue: str = parameter("none", "work fused after the product", (*_EPILOGUES, _EXPORTED_GELU))
 
     def __post_init__(self) -> None:
         dynamic_letters(self.dynamic, "".join(self.sizes))
-        if self.precision == "i8" and self.epilogue == "bias_gelu":
+        if self.precision == "i8" and self._has_gelu:
             raise RidgelineError("GELU needs a floating-point precision, not i8")
 
     @classmethod
@@ -125,21 +128,25 @@ class Gemm(Operator):
             value += addend[0]
         if self.epilogue == "bias_relu":
             value = value.clip(min=0)
-        if self.epilogue == "bias_gelu":
+        rounding = 0.0
+        if self.epilogue == _EXPORTED_GELU:
+            rounding = _STEEPEST_GELU * float_limits(self._types.result)[0] * abs(value)
+        if self._has_gelu:
             value = value * (1 + tensors.erf(value * math.sqrt(0.5))) / 2
         if self.precision == "i8":
             return [Expected(value, I32)]
         # Matrix units truncate once for every 16 terms; rounding errors add up as a random walk.
         terms = min(self.k, _LONGEST_SUM)
         error = 2**-22 * (terms / 16 + 4 * math.sqrt(terms) + 16) + self._types.unit_error
-        return [Expected(value, self._types.result, absolute=error, relative=error / 4)]
+        return [Expected(value, self._types.result, absolute=error + rounding, relative=error / 4)]
 
     def in_torch(self, torch: Any) -> Callable[..., Any] | None:
         if self.precision in ("i8", "fp8") and "b" in self.sizes:
             return None
         torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
         add_product = torch.baddbmm if "b" in self.sizes else torch.addmm
-        activation = {"bias_relu": torch.relu, "bias_gelu": torch.nn.functional.gelu}
+        activation = dict.fromkeys(("bias_gelu", _EXPORTED_GELU), torch.nn.functional.gelu)
+        activation["bias_relu"] = torch.relu
         one = torch.ones((), device="cuda" if torch.cuda.is_available() else "cpu")
 
         def narrow_product(left: Tensor, right: Tensor) -> Tensor:
@@ -171,6 +178,10 @@ class Gemm(Operator):
     @property
     def compile_flags(self) -> tuple[str, ...]:
         return ("--ridge-allow-tf32",) if self.precision == "tf32" else ()
+
+    @property
+    def _has_gelu(self) -> bool:
+        return self.epilogue.endswith("gelu")
 
     @property
     def _types(self) -> _Precision:
@@ -220,16 +231,25 @@ class Gemm(Operator):
                 f"%zero = arith.constant {zero} : {wide}",
                 f"%relu = arith.{larger} %x, %zero : {wide}",
             ]
-        if self.epilogue == "bias_gelu":
+        if self._has_gelu:
+            x, scaling = "%x", ["%scaled = arith.mulf %x, %root : f32"]
+            root = math.sqrt(0.5)
+            if self.epilogue == _EXPORTED_GELU:
+                x, root = "%rounded", math.sqrt(2)
+                scaling = [
+                    convert("%narrow", "%x", wide, result),
+                    convert(x, "%narrow", result, wide),
+                    f"%scaled = arith.divf {x}, %root : f32",
+                ]
             lines += [
                 "%half = arith.constant 0.5 : f32",
                 "%one = arith.constant 1.0 : f32",
-                f"%root = arith.constant {math.sqrt(0.5)} : f32",
-                "%scaled = arith.mulf %x, %root : f32",
+                f"%root = arith.constant {root} : f32",
+                *scaling,
                 "%erf = math.erf %scaled : f32",
                 "%twice = arith.addf %erf, %one : f32",
                 "%share = arith.mulf %twice, %half : f32",
-                "%gelu = arith.mulf %x, %share : f32",
+                f"%gelu = arith.mulf {x}, %share : f32",
             ]
         return [*lines, convert("%result", lines[-1].split()[0] if lines else "%in0", wide, result)]
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ridgeline.ir.bodies import Apply, Literal
+from ridgeline.ir.bodies import Apply
 from ridgeline.kernels.families.estimates import (
     Estimator,
     Features,
@@ -23,6 +23,9 @@ from ridgeline.kernels.families.gemm.hopper.schedule import (
 )
 from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
+
+# Beyond the one that any op counts.
+_DIVISION_OPS = 5
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class HopperEstimator(Estimator):
     group_rereads: float = 0.15
     # Neither limit hides the other completely, which also settles ties between schedules.
     exposed_share: float = 0.05
+    exposed_epilogue: float = 0.1
 
     def times_us(self, f: Features, target: Target) -> Floats:
         memory_rate = bytes_per_us(target) * self.memory_efficiency
@@ -119,6 +123,7 @@ class HopperEstimator(Estimator):
         # Workgroups that share a multiprocessor overlap like ping-pong consumers.
         whole, overlap = products + finishing + self.tile_us, np.where(f.ping_pong, 2, f.occupancy)
         later = np.maximum(np.maximum(products, finishing), whole / overlap)
+        later = later + self.exposed_epilogue * np.minimum(products, finishing)
         return np.asarray(whole + (rounds - 1) * later)
 
 
@@ -167,18 +172,13 @@ def _at_any_size(
 
 
 def _epilogue_work(problem: GemmProblem) -> dict[str, int]:
-    """For each element of the result. A division by a constant is no dear function."""
+    """For each element of the result."""
     epilogue = problem.epilogue
-    applied = [step for step in epilogue.steps if isinstance(step, Apply)]
-    functions = sum(
-        step.name.startswith(("math.", "arith.div"))
-        and not (len(step.operands) > 1 and isinstance(epilogue.steps[step.operands[1]], Literal))
-        for step in applied
-    )
+    names = [step.name for step in epilogue.steps if isinstance(step, Apply)]
     is_scalar = epilogue.writes[0].layout.strides[-1] != 1 or (problem.n.static or 0) % 2
     return {
-        "epilogue_ops": len(applied),
-        "epilogue_functions": functions,
+        "epilogue_ops": len(names) + _DIVISION_OPS * sum(n.startswith("arith.div") for n in names),
+        "epilogue_functions": sum(name.startswith("math.") for name in names),
         "epilogue_reads": len(epilogue.reads),
         "has_scalar_stores": bool(is_scalar),
     }
