@@ -53,7 +53,7 @@ def run(words: Sequence[str]) -> int:
     for command in (train, evaluate):
         records_help = "from `ridge-tune collect` (default: those that Ridgeline ships)"
         command.add_argument(
-            "records", nargs="?", type=Path, default=SHIPPED_RECORDS, help=records_help
+            "records", nargs="*", type=Path, default=SHIPPED_RECORDS, help=records_help
         )
     arguments = parser.parse_args(words)
     return int(arguments.run(arguments))
@@ -105,9 +105,9 @@ def _train(arguments: argparse.Namespace) -> int:
     from ridgeline.tuning.examples import read_examples
     from ridgeline.tuning.training import train
 
-    check_destinations([arguments.output], [arguments.records])
+    check_destinations([arguments.output], arguments.records)
     with atomic_output(arguments.output) as draft:
-        examples = read_examples(read_records(arguments.records))
+        examples = read_examples([*map(read_records, arguments.records)])
         ranker = train(examples)
         write_ranker(ranker.header, ranker.networks, draft)
     if examples.held_out:
@@ -121,5 +121,7 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     from ridgeline.tuning.examples import read_examples
 
     ranker = read_ranker(arguments.ranker)
-    print(*evaluate(ranker, read_examples(read_records(arguments.records))).lines(), sep="\n")
+    print(
+        *evaluate(ranker, read_examples([*map(read_records, arguments.records)])).lines(), sep="\n"
+    )
     return 0

@@ -18,6 +18,8 @@ from ridgeline.kernels.families.estimates import (
 from ridgeline.kernels.families.family import Request, Schedule
 from ridgeline.targets.gpus import Target
 
+_MOST_THREADS = 1024
+
 
 @dataclass(frozen=True, kw_only=True)
 class Work:
@@ -56,22 +58,24 @@ def work_features(
 class MemoryBound(Estimator):
     """Latencies are shares of the target's launch time, and rates are shares of its peak rates."""
 
-    start: float = 0.5
-    cached_wait: float = 0.1
-    cold_wait: float = 0.25
-    meeting: float = 0.08
-    lone_instruction: float = 5e-4
+    start: float = 0.45
+    cached_wait: float = 0.07
+    cold_wait: float = 0.16
+    meeting: float = 0.05
+    lone_instruction: float = 4e-4
     bandwidth: float = 0.92
-    cache_bandwidth: float = 2.0
+    cache_bandwidth: float = 1.7
     reread_bandwidth: float = 4.0
     # One compute unit can draw a few times its even share.
     shares_per_unit: float = 3.0
-    issue_rate: float = 0.75
+    issue_rate: float = 1.0
     workgroup_start: float = 0.02
     # Shares of the L2 cache: what warm tensors can fill, and what is still unwritten at the end.
     warm_room: float = 0.6
     unwritten_room: float = 0.33
     overlap: float = 3.0
+    # What the largest workgroups add: their threads load, and then all wait, at the same time.
+    lockstep: float = 0.1
 
     extensive = ("read_bytes", "written_bytes", "cached_bytes", "instructions", "workgroups")
 
@@ -91,10 +95,11 @@ class MemoryBound(Estimator):
             per_unit * self.workgroup_start * target.launch_us,
             overlap=self.overlap,
         )
+        crowding = 1 + self.lockstep * (f.threads / _MOST_THREADS) ** 2
         latency = (
             f.launches * self.start
             + f.waits * (self.cached_wait + missed * self.cold_wait)
             + f.meets * self.meeting
             + f.own_instructions * self.lone_instruction
         )
-        return np.asarray(latency * target.launch_us + busy)
+        return np.asarray(latency * target.launch_us + busy * crowding)

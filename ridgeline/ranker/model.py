@@ -14,12 +14,10 @@ from ridgeline.formats.ranker import Header, Networks, read_arrays
 from ridgeline.kernels.families.estimates import Estimator, Features, Floats
 from ridgeline.targets.gpus import Target
 
-# The analytic time, which is a feature too.
-ESTIMATE = "estimate"
-
-# The networks agree where they had data. Their disagreement counts against a schedule, so that
-# one that was never measured does not win by a lucky guess.
-_CAUTION = 1.0
+# The networks agree where they had data. Where their logarithms spread this much, their correction
+# counts half. The spread also counts against a schedule, so that none wins by a lucky guess.
+_DOUBT = 0.1
+_MOST_CAUTION = 0.05
 _LARGEST_CORRECTION = np.log(4)
 
 
@@ -38,7 +36,7 @@ class Ranker:
         estimates_us = self._fitted(estimator).times_us(features, target)
         if estimator.name not in self.networks:
             return estimates_us
-        model, columns = self._models[estimator.name], vars(features) | {ESTIMATE: estimates_us}
+        model, columns = self._models[estimator.name], columns_of(features, estimates_us, target)
         _check_names(model.features, columns, estimator)
         rows = inputs(columns, model.features, model.linear)
         return estimates_us * factors(self.networks[model.name], rows)
@@ -48,6 +46,11 @@ class Ranker:
             return estimator
         _check_names(model.constants, estimator.constants, estimator)
         return replace(estimator, **model.constants)  # type: ignore[arg-type]
+
+
+def columns_of(features: Features, estimates_us: Floats, target: Target) -> dict[str, Floats]:
+    """All that networks may see. Cards of one architecture differ most in their bandwidth."""
+    return vars(features.plus(estimate=estimates_us, bandwidth=target.bandwidth_gbps))
 
 
 def inputs(columns: Mapping[str, Floats], names: Sequence[str], linear: Collection[str]) -> Floats:
@@ -68,7 +71,8 @@ def factors(networks: Networks, rows: Floats) -> Floats:
     values = scaled(rows, networks.low, networks.high)
     for layer, (weights, biases) in enumerate(zip(networks.weights, networks.biases, strict=True)):
         values = (np.maximum(values, 0) if layer else values) @ weights + biases[:, None]
-    logs = values[..., 0].mean(axis=0) + _CAUTION * values[..., 0].std(axis=0)
+    mean, spread = values[..., 0].mean(axis=0), values[..., 0].std(axis=0)
+    logs = mean / (1 + (spread / _DOUBT) ** 2) + np.minimum(spread, _MOST_CAUTION)
     return np.asarray(np.exp(logs.clip(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)), float)
 
 

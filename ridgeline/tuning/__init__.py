@@ -2,4 +2,4 @@
 
 from pathlib import Path
 
-SHIPPED_RECORDS = Path(__file__).with_name("records.json")
+SHIPPED_RECORDS = sorted(Path(__file__).with_name("records").glob("*.json.gz"))

@@ -13,8 +13,7 @@ from ridgeline.formats.ranker import Header
 from ridgeline.kernels.families.estimates import Floats
 from ridgeline.kernels.families.variants import overrule
 from ridgeline.ranker.model import Ranker
-from ridgeline.targets.gpus import Target
-from ridgeline.tuning.examples import Example, Examples, by_estimator
+from ridgeline.tuning.examples import Example, Examples
 
 TOP_K = 5
 EVERY_FAMILY = "All"
@@ -49,7 +48,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """By estimator, and then for the choice among `EVERY_FAMILY`."""
+    """By estimator, with the dynamic sizes of rules apart, and then among `EVERY_FAMILY`."""
 
     analytic: dict[str, Standing]
     ranker: dict[str, Standing]
@@ -70,33 +69,34 @@ class Evaluation:
 
 
 def evaluate(ranker: Ranker, examples: Examples) -> Evaluation:
-    target = examples.target
     if not examples.held_out:
         raise RidgelineError("the records hold no held-out problem; collect more")
-    if ranker.header.arch != target.arch:
-        raise RidgelineError(f"the ranker is for {ranker.header.arch}, and not for {target.name}")
-    rivals = defaultdict(list)
+    if ranker.header.arch != examples.arch:
+        raise RidgelineError(f"the ranker is for {ranker.header.arch}, and not for {examples.arch}")
+    kinds, rivals = defaultdict(list), defaultdict(list)
     for example in examples.held_out:
-        rivals[example.problem, example.is_cold].append(example)
+        is_bound = example.usual is not None and not example.is_static
+        kinds[example.estimator.name + ", dynamic" * is_bound].append(example)
+        rivals[example.problem, example.is_cold, example.target].append(example)
 
     def standings(judged: Ranker) -> dict[str, Standing]:
-        own = by_estimator(examples.held_out).items()
-        together = [outcome(judged, each, target) for each in rivals.values()]
-        found = {name: standing(judged, each, target) for name, each in own}
+        own = sorted(kinds.items())
+        together = [outcome(judged, each) for each in rivals.values()]
+        found = {name: standing(judged, each) for name, each in own}
         return found | {EVERY_FAMILY: Standing.of(together)}
 
-    return Evaluation(standings(Ranker(Header(target.arch, "", ()), {})), standings(ranker))
+    return Evaluation(standings(Ranker(Header(examples.arch, "", ()), {})), standings(ranker))
 
 
-def standing(ranker: Ranker, examples: Sequence[Example], target: Target) -> Standing:
-    return Standing.of([outcome(ranker, [example], target) for example in examples])
+def standing(ranker: Ranker, examples: Sequence[Example]) -> Standing:
+    return Standing.of([outcome(ranker, [example]) for example in examples])
 
 
-def outcome(ranker: Ranker, rivals: Sequence[Example], target: Target) -> Outcome:
+def outcome(ranker: Ranker, rivals: Sequence[Example]) -> Outcome:
     """Of a choice among the timed schedules of these families, for one problem."""
     predictions, choices, start = [], [], 0
     for example in rivals:
-        predictions.append(times_us := _predict(ranker, example, target))
+        predictions.append(times_us := _predict(ranker, example))
         choices.append(start + _choose(ranker, example, times_us))
         start += len(times_us)
     predicted_us = np.concatenate(predictions)
@@ -117,8 +117,8 @@ def share_of_best(times_us: Floats, scores_us: Floats, measured: Sequence[int]) 
     return float(scores_us[times_us.argmin()] / scores_us[winner])
 
 
-def _predict(ranker: Ranker, example: Example, target: Target) -> Floats:
-    own_us = ranker.times_us(example.estimator, example.features, target)
+def _predict(ranker: Ranker, example: Example) -> Floats:
+    own_us = ranker.times_us(example.estimator, example.features, example.target)
     return np.broadcast_to(own_us + example.features.other_us, example.times_us.shape)
 
 

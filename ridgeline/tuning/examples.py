@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,7 @@ class Example:
 
     problem: Operator
     is_cold: bool
+    target: Target
     estimator: Estimator
     features: Features
     times_us: Floats
@@ -42,28 +43,22 @@ class Example:
 
 @dataclass(frozen=True)
 class Examples:
-    target: Target
+    arch: str
     device: str
     training: list[Example]
     held_out: list[Example]
 
 
-def read_examples(records: Records, subjects: Mapping[Operator, Subject] | None = None) -> Examples:
+def read_examples(surveys: Sequence[Records]) -> Examples:
     """The features are today's, so records outlive changes to the analytic models."""
-    target = _measured_target(records)
-    usable = [(surveyed, problem_of(surveyed)) for surveyed in records.problems if surveyed.picks]
-    subjects = subjects or read_subjects(dict.fromkeys(problem for _, problem in usable), target)
-    examples = [
-        example
-        for surveyed, problem in usable
-        if problem in subjects
-        for example in _examples(surveyed, records, subjects[problem])
-    ]
-    if not examples:
+    arch, *others = {_measured_target(records).arch for records in surveys}
+    if others:
+        raise RidgelineError("the records are of cards of several architectures; train each apart")
+    if not (examples := [example for records in surveys for example in _of_survey(records)]):
         raise RidgelineError("the records hold no measurement")
     return Examples(
-        target,
-        records.setting.device,
+        arch,
+        " and ".join(dict.fromkeys(records.setting.device for records in surveys)),
         training=[example for example in examples if not is_held_out(example.problem)],
         held_out=[example for example in examples if is_held_out(example.problem)],
     )
@@ -76,7 +71,15 @@ def by_estimator(examples: list[Example]) -> dict[str, list[Example]]:
     return dict(sorted(found.items()))
 
 
-def _examples(surveyed: Surveyed, records: Records, subject: Subject) -> Iterator[Example]:
+def _of_survey(records: Records) -> Iterator[Example]:
+    usable = [(surveyed, problem_of(surveyed)) for surveyed in records.problems if surveyed.picks]
+    subjects = read_subjects(dict.fromkeys(p for _, p in usable), _measured_target(records))
+    for surveyed, problem in usable:
+        if problem in subjects:
+            yield from _of_problem(surveyed, records, subjects[problem])
+
+
+def _of_problem(surveyed: Surveyed, records: Records, subject: Subject) -> Iterator[Example]:
     request, picks = subject.request(is_cold=surveyed.is_cold), records.picks
     selector = Selector(Options(request.target, ranker=None))
     times_us, again_us = np.array([surveyed.times_ns, surveyed.again_ns]) / 1000
@@ -85,7 +88,10 @@ def _examples(surveyed: Surveyed, records: Records, subject: Subject) -> Iterato
         rows = [row for row, number in enumerate(surveyed.picks) if picks[number].kernel == kernel]
         try:
             space = selector.space_of(kernel, subject.dispatch, request)
-            family, stored = space.family, (picks[surveyed.picks[row]].schedule for row in rows)
+        except Declined:
+            continue  # Its dispatches are now fused otherwise.
+        family, stored = space.family, (picks[surveyed.picks[row]].schedule for row in rows)
+        try:
             schedules = [schedule_of(family.schedule_type, settings) for settings in stored]
         except Declined:
             raise RidgelineError(
@@ -98,6 +104,7 @@ def _examples(surveyed: Surveyed, records: Records, subject: Subject) -> Iterato
         yield Example(
             problem_of(surveyed),
             surveyed.is_cold,
+            request.target,
             family.estimator(space.problem),
             family.features(space.problem, schedules, request),
             times_us[rows],

@@ -9,7 +9,7 @@ import numpy as np
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.ranker import Header, Model, Networks
 from ridgeline.kernels.families.estimates import Estimator, Features, Floats
-from ridgeline.ranker.model import ESTIMATE, Ranker, inputs, scaled
+from ridgeline.ranker.model import Ranker, columns_of, inputs, scaled
 from ridgeline.targets.gpus import Target
 from ridgeline.tuning.evaluation import standing
 from ridgeline.tuning.examples import Example, Examples, by_estimator
@@ -24,12 +24,11 @@ _PRIOR_ROWS = 50
 
 _FEWEST_PROBLEMS = 12
 _NETWORKS = 5
-# From so many rows on, the networks are the larger ones.
+# From so many rows on, the networks are large. Each size has its widths and its weight decay.
 _MANY_ROWS = 10_000
-_LARGE_WIDTHS, _SMALL_WIDTHS = (64, 64, 64), (32, 32)
+_LARGE, _SMALL = ((64, 64, 64), 3e-3), ((32, 32), 1.5e-2)
 # Epochs at each learning rate.
 _LESSONS = ((60, 3e-3), (30, 1e-3), (10, 2e-4))
-_WEIGHT_DECAY = 3e-3
 _BATCHES = 40
 # What the error of the predicted time weighs against the speed of the choice.
 _ERROR_WEIGHT = 0.1
@@ -37,8 +36,9 @@ _ERROR_WEIGHT = 0.1
 
 @dataclass(frozen=True)
 class _Table:
-    """The rows of all of an estimator's examples. `own_us` is the time that it has to explain."""
+    """An estimator's examples on one card. `own_us` is the time that it must explain."""
 
+    target: Target
     features: Features
     own_us: Floats
     importance: Floats
@@ -55,7 +55,16 @@ class _Table:
         importance = np.concatenate([(each.min() / each) ** 2 for each in times])
         times_us = np.concatenate(times)
         own_us = np.maximum(times_us - features.other_us, times_us / 10)
-        return _Table(features, own_us, importance * (own_us / times_us) ** 2)
+        return _Table(examples[0].target, features, own_us, importance * (own_us / times_us) ** 2)
+
+    def errors(self, estimator: Estimator) -> Floats:
+        return np.asarray(np.log(self.own_us / estimator.times_us(self.features, self.target)))
+
+    def columns(self, estimator: Estimator) -> dict[str, Floats]:
+        found = columns_of(
+            self.features, estimator.times_us(self.features, self.target), self.target
+        )
+        return {name: np.broadcast_to(each, self.own_us.shape) for name, each in found.items()}
 
 
 def train(examples: Examples) -> Ranker:
@@ -69,46 +78,46 @@ def train(examples: Examples) -> Ranker:
         raise RidgelineError("training needs: pip install 'ridgeline[train]'") from None
     if not examples.training:
         raise RidgelineError("the records hold only held-out problems; collect more")
-    target, held_out = examples.target, by_estimator(examples.held_out)
-    models, networks = [], {}
+    held_out, models, networks = by_estimator(examples.held_out), [], {}
     for name, own in by_estimator(examples.training).items():
         if own[0].estimator.constants:
-            fits, networks[name] = _fits(own, target)
-            models.append(_best(fits, networks[name], held_out.get(name, []), target))
+            fits, networks[name] = _fits(own)
+            models.append(_best(fits, networks[name], held_out.get(name, [])))
     kept = {model.name: networks[model.name] for model in models if model.layers}
-    return Ranker(Header(target.arch, examples.device, tuple(models)), kept)
+    return Ranker(Header(examples.arch, examples.device, tuple(models)), kept)
 
 
-def _fits(examples: Sequence[Example], target: Target) -> tuple[list[Model], Networks]:
+def _fits(examples: Sequence[Example]) -> tuple[list[Model], Networks]:
     """From the one that has learnt the least to the one that has learnt the most."""
-    table, estimator = _Table.of(examples), examples[0].estimator
-    fitted = _fit_constants(estimator, table, target)
+    targets, estimator = dict.fromkeys(e.target for e in examples), examples[0].estimator
+    tables = [_Table.of([e for e in examples if e.target == target]) for target in targets]
+    importance = np.concatenate([table.importance for table in tables])
+    fitted = _fit_constants(estimator, tables, importance)
     fits = [Model(estimator.name), Model(estimator.name, fitted.constants)]
     if len(examples) < _FEWEST_PROBLEMS:
         return fits, Networks(np.empty(0), np.empty(0), [], [])
-    estimates_us = fitted.times_us(table.features, target)
-    columns = vars(table.features) | {ESTIMATE: estimates_us}
+    parts = [table.columns(fitted) for table in tables]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     names = tuple(name for name, each in columns.items() if np.ptp(each) and name != "other_us")
     linear = tuple(name for name in names if columns[name].max() <= 8)
-    errors = np.log(table.own_us / estimates_us)
-    networks = _train_networks(inputs(columns, names, linear), errors, table.importance)
+    errors = np.concatenate([table.errors(fitted) for table in tables])
+    networks = _train_networks(inputs(columns, names, linear), errors, importance)
     learnt = replace(fits[-1], features=names, linear=linear, layers=len(networks.weights))
-    is_ruled = any(example.usual is not None for example in examples)
-    return [*fits, *[learnt] * is_ruled, replace(learnt, ranks=True)], networks
+    if any(example.usual is not None for example in examples):
+        fits += [learnt, replace(fits[-1], ranks=True)]
+    return [*fits, replace(learnt, ranks=True)], networks
 
 
-def _best(
-    fits: Sequence[Model], networks: Networks, held_out: Sequence[Example], target: Target
-) -> Model:
+def _best(fits: Sequence[Model], networks: Networks, held_out: Sequence[Example]) -> Model:
     def merit(model: Model) -> float:
         own = {model.name: networks} if model.layers else {}
-        found = standing(Ranker(Header(target.arch, "", (model,)), own), held_out, target)
+        found = standing(Ranker(Header("", "", (model,)), own), held_out)
         return found.first - _ERROR_WEIGHT * found.mean_error
 
     return max(fits, key=merit) if held_out else fits[1]
 
 
-def _fit_constants(estimator: Estimator, table: _Table, target: Target) -> Estimator:
+def _fit_constants(estimator: Estimator, tables: Sequence[_Table], importance: Floats) -> Estimator:
     """By their logarithms, which keeps them positive. Those that no row depends on stay put."""
     from scipy.optimize import least_squares
 
@@ -118,11 +127,11 @@ def _fit_constants(estimator: Estimator, table: _Table, target: Target) -> Estim
         return replace(estimator, **dict(zip(names, (usual * np.exp(logs)).tolist(), strict=True)))
 
     def misfits(logs: Floats) -> Floats:
-        errors = np.log(changed(logs).times_us(table.features, target) / table.own_us)
+        errors = np.concatenate([table.errors(changed(logs)) for table in tables])
         robust = _OUTLIER * np.sign(errors) * np.sqrt(2 * np.hypot(1, errors / _OUTLIER) - 2)
         return np.concatenate([robust * weights, _STIFFNESS * logs])
 
-    weights = np.sqrt(table.importance / (table.importance.sum() + _PRIOR_ROWS))
+    weights = np.sqrt(importance / (importance.sum() + _PRIOR_ROWS))
     fit = least_squares(misfits, np.zeros(len(names)), bounds=(-2, 2), ftol=1e-3)
     rounded = {name: float(f"{value:.4g}") for name, value in changed(fit.x).constants.items()}
     return replace(estimator, **rounded)  # type: ignore[arg-type]
@@ -135,13 +144,13 @@ def _train_networks(rows: Floats, errors: Floats, importance: Floats) -> Network
     low, high, batch = (
         rows.min(axis=0),
         rows.max(axis=0),
-        min(max(len(rows) // _BATCHES, 32), len(rows)),
+        min(max(len(rows) // _BATCHES, 32), 256, len(rows)),
     )
-    widths = _LARGE_WIDTHS if len(rows) >= _MANY_ROWS else _SMALL_WIDTHS
+    widths, decay = _LARGE if len(rows) >= _MANY_ROWS else _SMALL
     networks = [
         MLPRegressor(
             hidden_layer_sizes=widths,
-            alpha=_WEIGHT_DECAY,
+            alpha=decay,
             batch_size=batch,
             tol=0,
             n_iter_no_change=10**6,

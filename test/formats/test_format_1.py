@@ -130,7 +130,7 @@ def test_a_ranker_still_corrects_its_kernel():
 
 
 def test_records_can_still_be_trained_on():
-    examples = read_examples(read_records(SAMPLES / "records.json"))
+    examples = read_examples([read_records(SAMPLES / "records.json")])
     (example,) = examples.training + examples.held_out
     assert (example.estimator.name, list(example.scores_us)) == ("hopper_gemm", [3.0])
 

@@ -94,7 +94,9 @@ def test_far_from_its_data_the_ranker_stays_near_the_analytic_model():
 def test_a_ranker_for_other_features_or_constants_is_refused(model):
     ranker = Ranker(Header("sm_90a", "", (model,)), {"m": linear(0, 1, 1)} if model.layers else {})
     counts = "read_bytes written_bytes cached_bytes workgroups instructions own_instructions"
-    features = Features(**dict.fromkeys(f"{counts} waits meets launches cold_share".split(), 1))
+    features = Features(
+        **dict.fromkeys(f"{counts} waits meets launches cold_share threads".split(), 1)
+    )
     with pytest.raises(RidgelineError, match="another version of m; train it again"):
         ranker.times_us(MemoryBound("m"), features, H100)
 

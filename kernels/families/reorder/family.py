@@ -18,7 +18,7 @@ from ridgeline.kernels.families.scan.schedule import ScanSchedule
 from ridgeline.kernels.families.variants import expected_variant
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
-_ESTIMATOR = MemoryBound("reorder", bandwidth=0.88)
+_ESTIMATOR = MemoryBound("reorder", issue_rate=0.35, overlap=2.0)
 # To list a segment, and to find a tile's first one.
 _SEGMENT_INSTRUCTIONS, _SEARCH_WAITS = 250, 5
 # From here on, even the larger tiles fill the chip several times.

@@ -12,7 +12,13 @@ from ridgeline.kernels.families.window.problem import WindowProblem
 from ridgeline.kernels.families.window.schedule import Tiling, WindowSchedule
 
 ESTIMATOR = MemoryBound(
-    "window", cached_wait=0.055, cold_wait=0.02, reread_bandwidth=4.2, issue_rate=1.0, overlap=2.0
+    "window",
+    start=0.6,
+    cached_wait=0.055,
+    cold_wait=0.02,
+    cache_bandwidth=4.0,
+    reread_bandwidth=4.2,
+    overlap=2.0,
 )
 
 _BANK_BYTES, _SECTOR_BYTES = 4, 32

@@ -247,8 +247,8 @@ def _schedules() -> Iterator[HopperSchedule]:
     for group in (cooperative, tall, ping_pong, short, single, swapped):
         yield from group.values()
     for schedule in (
-        *(single[n] for n in (64, 80, 128)),
-        *(cooperative[n] for n in (80, 96, 128, 208, 224, 240, 256)),
+        single[80],
+        *(cooperative[n] for n in (96, 128, 208, 224, 240, 256)),
         *(ping_pong[n] for n in (128, 160, 176, 192)),
     ):
         yield replace(schedule, cluster_m=2)
@@ -266,8 +266,7 @@ def _schedules() -> Iterator[HopperSchedule]:
     for splits in (2, 3, 4, 6):
         for schedule in (swapped[16], swapped[32], single[64], single[128], cooperative[128]):
             yield replace(schedule, splits=splits)
-    for schedule in (single[32], *(cooperative[n] for n in (144, 192, 256))):
-        yield from (replace(schedule, splits=splits) for splits in (2, 4))
+    yield from (replace(schedule, splits=4) for schedule in (single[32], cooperative[192]))
     for splits in (12, 32, 128):
         yield replace(swapped[16], splits=splits, tma=False)
         yield replace(single[64], splits=splits)
