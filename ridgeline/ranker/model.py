@@ -36,7 +36,7 @@ class Ranker:
         estimates_us = self._fitted(estimator).times_us(features, target)
         if estimator.name not in self.networks:
             return estimates_us
-        model, columns = self._models[estimator.name], columns_of(features, estimates_us, target)
+        model, columns = self._models[estimator.name], columns_of(features, estimates_us)
         _check_names(model.features, columns, estimator)
         rows = inputs(columns, model.features, model.linear)
         return estimates_us * factors(self.networks[model.name], rows)
@@ -48,9 +48,9 @@ class Ranker:
         return replace(estimator, **model.constants)  # type: ignore[arg-type]
 
 
-def columns_of(features: Features, estimates_us: Floats, target: Target) -> dict[str, Floats]:
-    """All that networks may see. Cards of one architecture differ most in their bandwidth."""
-    return vars(features.plus(estimate=estimates_us, bandwidth=target.bandwidth_gbps))
+def columns_of(features: Features, estimates_us: Floats) -> dict[str, Floats]:
+    """All that networks may see."""
+    return vars(features) | {"estimate": estimates_us}
 
 
 def inputs(columns: Mapping[str, Floats], names: Sequence[str], linear: Collection[str]) -> Floats:

@@ -83,7 +83,7 @@ class _Blanks(NumpyTensors):
 
 
 def _symbols(problem: Operator) -> Mapping[str, int]:
-    values = {}
+    values: dict[str, int] = {}
     for position, value in enumerate(problem.inputs(_Blanks(seed=0))):
         sizes = {None: value}.items() if isinstance(value, int) else enumerate(value.shape)
         values |= {input_symbol_name(position, axis): n for axis, n in sizes}

@@ -1,6 +1,7 @@
 """Plans a survey: the pack of tasks whose results train the ranker."""
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -89,11 +90,12 @@ def _fields(
 
 def _most_useful(fields: Sequence[_Field], count: int, random: Random) -> list[Pick]:
     """The untuned choices, each family's favourite, and then a draw that favours the fast."""
-    weights = Counter[Pick]()
+    weights = defaultdict[Pick, float](float)
     for field in fields:
-        hopeful = {pick: loss for pick, loss in field.losses.items() if loss <= _HOPELESS}
-        weights.update({pick: loss**-_GREED for pick, loss in hopeful.items()})  # type: ignore[arg-type]
-    ranked = [pick for pick, _ in weights.most_common()]
+        for pick, loss in field.losses.items():
+            if loss <= _HOPELESS:
+                weights[pick] += loss**-_GREED
+    ranked = sorted(weights, key=weights.__getitem__, reverse=True)
     favourites = {pick.kernel: pick for pick in reversed(ranked)}
     by_lot = sorted(ranked, key=lambda pick: random.expovariate(weights[pick]))
     untuned = dict.fromkeys(field.untuned for field in fields)
@@ -108,7 +110,7 @@ def _worth_timing(field: _Field, picks: Sequence[Pick], random: Random) -> list[
     def is_timed(loss: float) -> bool:
         return loss <= _PROMISING or (loss <= _HOPELESS and random.random() < share)
 
-    others = [p for p in picks if p != field.untuned and is_timed(field.losses.get(p, 1e9))]
+    others = [p for p in picks if p != field.untuned and is_timed(field.losses.get(p, math.inf))]
     return [field.untuned, *random.sample(others, len(others))]
 
 

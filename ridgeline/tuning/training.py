@@ -16,22 +16,22 @@ from ridgeline.tuning.examples import Example, Examples, by_estimator
 
 # Constants keep their physical meaning, and so their worth beyond the records, by staying near
 # their defaults. To change one e-fold costs as much as to have every time off by this share.
-_STIFFNESS = 0.04
+_STIFFNESS = 0.035
+# Fewer rows than this hardly move them.
+_PRIOR_ROWS = 30
 # Larger errors count only linearly.
 _OUTLIER = 0.1
-# Fewer rows than this hardly move the constants.
-_PRIOR_ROWS = 50
 
 _FEWEST_PROBLEMS = 12
-_NETWORKS = 5
-# From so many rows on, the networks are large. Each size has its widths and its weight decay.
+# From so many rows on, the networks are large. Each size has its number of networks and its widths.
 _MANY_ROWS = 10_000
-_LARGE, _SMALL = ((64, 64, 64), 3e-3), ((32, 32), 1.5e-2)
+_LARGE, _SMALL = (6, (64, 64, 64)), (10, (32, 32))
+_WEIGHT_DECAY = 1.2e-2
 # Epochs at each learning rate.
 _LESSONS = ((60, 3e-3), (30, 1e-3), (10, 2e-4))
 _BATCHES = 40
 # What the error of the predicted time weighs against the speed of the choice.
-_ERROR_WEIGHT = 0.1
+_ERROR_WEIGHT = 0.2
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,7 @@ class _Table:
         return np.asarray(np.log(self.own_us / estimator.times_us(self.features, self.target)))
 
     def columns(self, estimator: Estimator) -> dict[str, Floats]:
-        found = columns_of(
-            self.features, estimator.times_us(self.features, self.target), self.target
-        )
+        found = columns_of(self.features, estimator.times_us(self.features, self.target))
         return {name: np.broadcast_to(each, self.own_us.shape) for name, each in found.items()}
 
 
@@ -124,7 +122,7 @@ def _fit_constants(estimator: Estimator, tables: Sequence[_Table], importance: F
     names, usual = zip(*estimator.constants.items(), strict=True)
 
     def changed(logs: Floats) -> Estimator:
-        return replace(estimator, **dict(zip(names, (usual * np.exp(logs)).tolist(), strict=True)))
+        return replace(estimator, **dict(zip(names, np.multiply(usual, np.exp(logs)), strict=True)))
 
     def misfits(logs: Floats) -> Floats:
         errors = np.concatenate([table.errors(changed(logs)) for table in tables])
@@ -146,18 +144,18 @@ def _train_networks(rows: Floats, errors: Floats, importance: Floats) -> Network
         rows.max(axis=0),
         min(max(len(rows) // _BATCHES, 32), 256, len(rows)),
     )
-    widths, decay = _LARGE if len(rows) >= _MANY_ROWS else _SMALL
+    count, widths = _LARGE if len(rows) >= _MANY_ROWS else _SMALL
     networks = [
         MLPRegressor(
             hidden_layer_sizes=widths,
-            alpha=decay,
+            alpha=_WEIGHT_DECAY,
             batch_size=batch,
             tol=0,
             n_iter_no_change=10**6,
             warm_start=True,
             random_state=seed,
         )
-        for seed in range(_NETWORKS)
+        for seed in range(count)
     ]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for network in networks:

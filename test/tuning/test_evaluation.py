@@ -1,4 +1,4 @@
-"""The shipped ranker, judged anew on the shipped records."""
+"""Surveys, training, and the shipped ranker, judged anew on the shipped records."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,32 +6,41 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ridgeline.formats import records
+from ridgeline.errors import RidgelineError
+from ridgeline.formats.pack import CompiledCandidate
+from ridgeline.formats.records import read_records, write_records
+from ridgeline.measure.operators import problem_of
 from ridgeline.ranker import SHIPPED
 from ridgeline.ranker.model import read_ranker
-from ridgeline.tuning import SHIPPED_RECORDS
-from ridgeline.tuning.evaluation import evaluate, share_of_best
-from ridgeline.tuning.training import Example, read_examples, train
+from ridgeline.targets.gpus import H100
+from ridgeline.tuning import SHIPPED_RECORDS, survey
+from ridgeline.tuning.evaluation import EVERY_FAMILY, evaluate, share_of_best, standing
+from ridgeline.tuning.examples import read_examples
+from ridgeline.tuning.survey_problems import STUDIES, draw_problems, is_held_out
+from ridgeline.tuning.training import train
 
-RETRAIN = f"after a change to the analytic model, run: ridge-tune train -o {SHIPPED}"
+RETRAIN = f"after a change to a feature or an estimator, run: ridge-tune train -o {SHIPPED}"
+
+
+def shipped(wanted):
+    """The records of the problems that are `wanted`."""
+    surveys = map(read_records, SHIPPED_RECORDS)
+    return [
+        replace(each, problems=tuple(p for p in each.problems if wanted(problem_of(p))))
+        for each in surveys
+    ]
 
 
 @pytest.fixture(scope="module")
-def examples():
-    return read_examples(records.read_records(SHIPPED_RECORDS))
+def evaluation():
+    return evaluate(read_ranker(SHIPPED), read_examples(shipped(is_held_out)))
 
 
-@pytest.fixture(scope="module")
-def evaluation(examples):
-    return evaluate(read_ranker(SHIPPED), examples)
-
-
-def test_the_ranker_comes_close_to_exhaustive_search(evaluation):
-    ranker, analytic, random = evaluation.standings.values()
-    assert ranker.first.mean >= 0.96, RETRAIN
-    assert ranker.top_k.mean >= 0.99, RETRAIN
-    assert evaluation.measured_share <= 0.1
-    assert ranker.first.mean > analytic.first.mean > random.first.mean
+def test_the_ranker_beats_the_analytic_models(evaluation):
+    ours, analytic = evaluation.ranker[EVERY_FAMILY], evaluation.analytic[EVERY_FAMILY]
+    assert ours.first >= 0.96 and ours.top_k >= 0.99, RETRAIN
+    assert ours.median_error <= 0.08 and ours.worst_decile_error <= 0.2, RETRAIN
+    assert ours.first > analytic.first and ours.median_error < analytic.median_error
 
 
 def test_the_manual_shows_today_s_figures(evaluation):
@@ -39,27 +48,73 @@ def test_the_manual_shows_today_s_figures(evaluation):
     assert "\n".join(evaluation.lines()) in manual, "paste in what `ridge-tune evaluate` prints"
 
 
-def test_no_held_out_shape_is_trained_on(examples):
-    def shapes(part):
-        return {(e.problem.m, e.problem.n, e.problem.k) for e in part}
-
-    assert not shapes(examples.held_out) & shapes(examples.training)
-    assert {e.problem.name for e in examples.held_out} == {"gemm", "addmm", "bmm"}
+def test_a_shape_is_held_out_in_every_type_and_a_layer_at_every_batch():
+    problems = draw_problems(300, 0, [STUDIES["any gemm"], STUDIES["convolution"]])
+    assert 30 < sum(map(is_held_out, problems)) < 100
+    for problem in problems:
+        changes = {"batch": 3} if problem.name == "conv" else {"precision": "bf16", "layout": "tt"}
+        assert is_held_out(replace(problem, **changes)) == is_held_out(problem)
 
 
 def test_a_winner_by_luck_is_scored_by_its_second_timing():
     times_us, scores_us = np.array([9.0, 10.0, 12.0]), np.array([11.0, 10.0, 12.0])
-    example = Example(None, {}, times_us, times_us, scores_us)
-    assert share_of_best(example, [0, 1]) == 1.0
-    assert share_of_best(example, [1, 2]) == 1.1
+    assert share_of_best(times_us, scores_us, [0, 1]) == 1.0
+    assert share_of_best(times_us, scores_us, [1, 2]) == 1.1
 
 
-def test_training_fits_its_records_and_is_reproducible(examples):
+def test_training_refits_a_slower_card_and_is_reproducible():
     pytest.importorskip("sklearn")
-    few = replace(examples, training=examples.training[:2])
-    first, second = train(few), train(few)
-    for example in few.training:
-        factors = first.factors(example.features)
-        np.testing.assert_array_equal(factors, second.factors(example.features))
-        before, after = (example.estimates_us * by / example.times_us for by in (1, factors))
-        assert np.median(abs(np.log(after))) < np.median(abs(np.log(before)))
+    examples = read_examples(shipped(lambda problem: problem.name == "reorder"))
+    slower = [
+        replace(e, times_us=1.5 * e.times_us, scores_us=1.5 * e.scores_us)
+        for e in examples.training
+    ]
+    first, second = (train(replace(examples, training=slower[:8], held_out=[])) for _ in range(2))
+    assert first.header == second.header
+    before, after = (standing(ranker, slower[8:]) for ranker in (read_ranker(SHIPPED), first))
+    assert after.mean_error < before.mean_error / 1.5
+
+
+def test_cards_of_two_architectures_are_not_trained_together():
+    (records, *_) = shipped(lambda _: False)
+    other = replace(records, setting=replace(records.setting, target="a100", device="A100"))
+    with pytest.raises(RidgelineError, match="several architectures"):
+        read_examples([records, other])
+
+
+def test_compressed_records_are_kept_whole_or_refused(tmp_path):
+    (records, *_), path = shipped(lambda problem: problem.name == "sort"), tmp_path / "r.json.gz"
+    write_records(records, path)
+    assert read_records(path) == records
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(RidgelineError, match="is damaged"):
+        read_records(path)
+
+
+def test_a_survey_times_rival_families_in_each_state_of_the_cache(monkeypatch):
+    def uncompiled(entries, *_):
+        return [CompiledCandidate(entry.pick, "", "") for entry in entries]
+
+    monkeypatch.setattr(survey, "compile_entries", uncompiled)
+    studies = [STUDIES["few rows"], STUDIES["elementwise"]]
+    manifest = survey.plan_survey(H100, problems=12, seed=1, studies=studies).manifest
+    kernels = {
+        (t.is_cold, manifest.candidates[n].pick.kernel)
+        for t in manifest.tasks
+        for n in t.candidates
+    }
+    assert kernels >= {
+        (True, "skinny_gemm"),
+        (True, "hopper_gemm"),
+        (False, "elementwise"),
+        (True, "elementwise"),
+    }
+    assert (False, "skinny_gemm") not in kernels
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", STUDIES)
+def test_each_study_compiles(name):
+    study = replace(STUDIES[name], schedules=1)
+    manifest = survey.plan_survey(H100, problems=1, seed=0, studies=[study]).manifest
+    assert manifest.tasks and not [each.failure for each in manifest.candidates if each.failure]

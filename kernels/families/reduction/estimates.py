@@ -39,7 +39,7 @@ def reduction_features(
         tiles, sweeps = max(math.ceil(runs / s.vectors), 1), problem.sweeps
         reloads = 0 if s.in_registers or s.staged else sweeps - 1
         accesses = _ACCESS_INSTRUCTIONS * len(moved) * (1 + reloads)
-        own = math.ceil(runs) * (s.vector_width * per_point + accesses)
+        own: float = math.ceil(runs) * (s.vector_width * per_point + accesses)
         across = s.vector_width if problem.is_column_reduction else 1
         own += _SHUFFLE_INSTRUCTIONS * terms * across * math.log2(per_row)
         resident = (

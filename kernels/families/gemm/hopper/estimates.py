@@ -22,10 +22,13 @@ from ridgeline.kernels.families.gemm.hopper.schedule import (
     step_depth,
 )
 from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
+from ridgeline.kernels.hardware.nvidia.synchronization import WARPGROUP
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
 # Beyond the one that any op counts.
 _DIVISION_OPS = 5
+# A thread's accumulators times the epilogue's reads. With 1150, one took 2.5 times as long.
+_MOST_HELD = 900
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,19 @@ class HopperEstimator(Estimator):
     # Finding a step's tap.
     window_step_us: float = 0.05
     # A producer that unpacks has one wave on each scheduler, and loads that are one step ahead.
-    one_wave_issues: float = 0.4
+    one_wave_issues: float = 0.565
     load_latency_us: float = 0.55
     # Its loads and stores take the bandwidth of shared memory from the products.
     step_us_per_packed_bit: float = 2.4e-4
     # What static sizes spare: each some divisions, and K the bounds of every row that threads copy.
     spared_us_per_size: float = 0.17
     spared_us_per_row: float = 0.00045
-    # A multiprocessor issues an instruction for 128 threads in each cycle.
-    instruction_us: float = 1 / (128 * 1750)
+    # A multiprocessor can issue one for 128 threads in a cycle, which so few waves do not reach.
+    instruction_us: float = 6.3e-6
     function_instructions: float = 14
     read_instructions: float = 0.5
+    # For each of the epilogue's reads, which a short main loop does not hide.
+    read_latency_us: float = 0.25
     scalar_store_instructions: float = 10
     l2_bytes_per_us: float = 4.24e6
     memory_efficiency: float = 0.859
@@ -62,7 +67,8 @@ class HopperEstimator(Estimator):
     group_rereads: float = 0.15
     # Neither limit hides the other completely, which also settles ties between schedules.
     exposed_share: float = 0.05
-    exposed_epilogue: float = 0.1
+    # The share of an epilogue's arithmetic that takes its time from the other tile's products.
+    exposed_arithmetic: float = 0.9
 
     def times_us(self, f: Features, target: Target) -> Floats:
         memory_rate = bytes_per_us(target) * self.memory_efficiency
@@ -112,18 +118,17 @@ class HopperEstimator(Estimator):
             f.has_window * self.window_step_us + f.copied_rows * self.copy_us_per_row,
         )
         products = f.steps * np.maximum(np.maximum(step, self.shortest_step_us), copying)
-        instructions = (
-            1
-            + f.epilogue_ops
-            + self.function_instructions * f.epilogue_functions
-            + self.read_instructions * f.epilogue_reads
-            + self.scalar_store_instructions * (f.has_scalar_stores + f.swap)
-        )
-        finishing = accumulators * instructions * self.instruction_us
+        arithmetic = f.epilogue_ops + self.function_instructions * f.epilogue_functions
+        moves = 1 + self.read_instructions * f.epilogue_reads
+        moves = moves + self.scalar_store_instructions * (f.has_scalar_stores + f.swap)
+        finishing = accumulators * (arithmetic + moves) * self.instruction_us
+        held = accumulators / np.where(f.ping_pong, 1, f.consumers) / WARPGROUP * f.epilogue_reads
+        finishing = finishing * np.clip(held / _MOST_HELD, 1, 1.4) ** 4
+        loaded = np.maximum(products, f.epilogue_reads * self.read_latency_us)
         # Workgroups that share a multiprocessor overlap like ping-pong consumers.
-        whole, overlap = products + finishing + self.tile_us, np.where(f.ping_pong, 2, f.occupancy)
-        later = np.maximum(np.maximum(products, finishing), whole / overlap)
-        later = later + self.exposed_epilogue * np.minimum(products, finishing)
+        whole, overlap = loaded + finishing + self.tile_us, np.where(f.ping_pong, 2, f.occupancy)
+        exposed = self.exposed_arithmetic * accumulators * arithmetic * self.instruction_us
+        later = np.maximum(np.maximum(products + exposed, finishing), whole / overlap)
         return np.asarray(whole + (rounds - 1) * later)
 
 

@@ -248,7 +248,7 @@ def _schedules() -> Iterator[HopperSchedule]:
         yield from group.values()
     for schedule in (
         single[80],
-        *(cooperative[n] for n in (96, 128, 208, 224, 240, 256)),
+        *(cooperative[n] for n in (128, 208, 224, 240, 256)),
         *(ping_pong[n] for n in (128, 160, 176, 192)),
     ):
         yield replace(schedule, cluster_m=2)
