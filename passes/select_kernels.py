@@ -37,9 +37,10 @@ from ridgeline.passes.fusion.padding import gather_padding
 from ridgeline.passes.fusion.subgraphs import cover
 from ridgeline.passes.lowering.placement import packs_loosely
 from ridgeline.passes.options import Options
+from ridgeline.passes.selection.clocks import slowdowns
 from ridgeline.passes.selection.cold_operands import ColdOperands
 from ridgeline.passes.selection.selector import Candidate, Selector
-from ridgeline.passes.selection.tuned import TunedChoices
+from ridgeline.passes.selection.tuned import CHOSEN_BY, TunedChoices
 
 NAME = "ridge-select-kernels"
 
@@ -52,16 +53,24 @@ def run(module: ir.Operation, options: Options) -> None:
     outcomes = list(_with_tuning(selection, options))
     kept = [group.leader for group, outcome in outcomes if isinstance(outcome, str)]
     names = _LaunchNames(taken={_profiled_name(site, options) for site in kept})
-    for group, outcome in outcomes:
-        saved = NOTHING if isinstance(outcome, str) else selection.settle_costs(group, outcome)
-        floor = cost.read(group.principal.op).floor(options.target)
+    savings = [NOTHING if isinstance(o, str) else selection.settle_costs(g, o) for g, o in outcomes]
+    floors = [cost.read(group.principal.op).floor(options.target) for group, _ in outcomes]
+    busy = {
+        group.leader: outcome.time_us
+        for (group, outcome), floor in zip(outcomes, floors, strict=True)
+        if isinstance(outcome, Candidate) and floor.bound == "compute"
+    }
+    slower = slowdowns(((site.function, time_us) for site, time_us in busy.items()), options.target)
+    for (group, outcome), saved, floor in zip(outcomes, savings, floors, strict=True):
         if isinstance(outcome, str):
             launches = (_profiled_name(group.leader, options),)
             decision = Decision(reason=outcome, launches=launches, **floor._asdict())
         else:
+            is_slowed = group.leader in busy and outcome.chosen_by != CHOSEN_BY
+            slowdown = slower.get(group.leader.function, 1) if is_slowed else 1
             decision = Decision(
                 kernel=outcome.family.name,
-                time_us=outcome.time_us,
+                time_us=outcome.time_us * slowdown,
                 bound=floor.bound,
                 launches=names.of(group, outcome),
                 variants=tuple(
@@ -96,6 +105,7 @@ class Selection:
         self._options = options
         self._assumed = AssumedSizes(module, options)
         self._sites = sites
+        self._first = {site.function: site for site in reversed(sites)}
         self._cold = ColdOperands(sites, options.target)
         self._known: dict[Hashable, Candidate | str] = {}
         self._last_resorts: dict[Hashable, Candidate | None] = {}
@@ -122,6 +132,7 @@ class Selection:
             options.allow_tf32,
             must_be_ours=not is_whole and group.principal in self._cores.unfused,
             cold_bytes=self._cold.bytes_read_by(group).evaluate(assumed),
+            follows=group.sites[0] is not self._first[group.leader.function],
         )
 
     def settle_costs(self, group: Group, candidate: Candidate) -> Size:
@@ -196,7 +207,7 @@ class Selection:
             return "its kernel failed to compile"
         request, pin = self.request(group), options.pin_of(site.function)
         sizes = map(request.assumed, group.dispatch.symbols)
-        key = group.dispatch, pin, request.must_be_ours, request.cold_bytes, *sizes
+        key = group.dispatch, pin, request.must_be_ours, request.cold_bytes, request.follows, *sizes
         if key not in self._known:
             try:
                 candidate = (

@@ -65,7 +65,8 @@ class Request:
     """What is asked of a family, beside the dispatch itself.
 
     Work that `must_be_ours` is not to be declined for IREE's sake. So many `cold_bytes` of its
-    operands cannot be in the L2 cache. `supposed` has values for whole formulas, such as M.
+    operands cannot be in the L2 cache. One that `follows` another kernel can start as that ends.
+    `supposed` has values for whole formulas, such as M.
     """
 
     target: Target
@@ -74,6 +75,7 @@ class Request:
     ranker: Ranker | None = None
     must_be_ours: bool = False
     cold_bytes: int = 0
+    follows: bool = False
     supposed: Mapping[Size, int] = field(default_factory=dict)
 
     def expected(self, formula: SizeLike) -> int:

@@ -10,7 +10,7 @@ from ridgeline.ir.sizes import Size, less, size, total
 from ridgeline.kernels.families.estimates import Floats
 from ridgeline.kernels.families.family import Family, Problem, Regime, Request, Schedule, Variant
 
-_TOLERATED_LOSS = 1.05
+_TOLERATED_LOSS = 1.08
 # The power of a loss that counts, so that one bad size outweighs several fair ones.
 _WORST_CASE_WEIGHT = 16
 _SAMPLE_SIZES = sorted({*(2**i for i in range(3, 17)), *(3 * 2**i for i in range(6, 12))})

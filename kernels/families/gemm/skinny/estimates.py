@@ -15,6 +15,7 @@ from ridgeline.kernels.families.estimates import (
     settings,
     slower,
 )
+from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.gemm.problem import Extents
 from ridgeline.kernels.families.gemm.skinny.problem import SkinnyProblem
 from ridgeline.kernels.families.gemm.skinny.prologue import prologue_schedule
@@ -28,8 +29,8 @@ _SCHEDULERS, _SLOTS_PER_CYCLE, _SLOTS_PER_LOAD = 4, 128, 3
 _MATRIX_EFFICIENCY = 0.5
 _PROLOGUE_WAIT_US = 0.47
 _PROLOGUE_SLOTS = 7
-# What the prefetch hides of a prologue, within a decode step.
-_PREFETCH_US = 1.4
+# What the prefetch hides within a decode step: of a prologue, and under the kernel before.
+_PREFETCH_US, _EARLY_START_US = 1.4, 0.7
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,11 @@ def skinny_features(
     problem: SkinnyProblem,
     schedules: Sequence[SkinnySchedule],
     instruction: Instruction,
-    target: Target,
+    request: Request,
     at: Extents,
     widths: Sequence[int],
 ) -> Features:
+    target = request.target
     s = _at_any_size(problem, tuple(schedules), instruction, target)
     batches, m, n, k = (float(max(size, 1)) for size in (at.batches, at.m, sum(widths), at.k))
     across = sum(np.ceil(max(width, 1) / (s.groups * s.tile_n)) for width in widths)
@@ -100,6 +102,7 @@ def skinny_features(
     bits = sum(weights.bits_per_element for weights in problem.weights)
     prologue_us = rounds * s.prologue_waits * _PROLOGUE_WAIT_US
     prologue_us += busiest * _slots_us(_PROLOGUE_SLOTS * m * k * bool(problem.prologue), target)
+    hidden_us = np.minimum(prologue_us / 2, _PREFETCH_US) + _EARLY_START_US * request.follows
     return s.plus(
         m=m,
         n=n,
@@ -114,7 +117,7 @@ def skinny_features(
         activation_lines=0 if problem.prologue else lines,
         traffic=batches * k * (n * bits / 8 + 2 * m),
         partial_sums=(s.splits > 1) * s.splits * batches * m * n,
-        other_us=prologue_us - np.minimum(prologue_us / 2, _PREFETCH_US * s.prefetches),
+        other_us=prologue_us - hidden_us * s.prefetches,
     )
 
 

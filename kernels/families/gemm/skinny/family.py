@@ -83,9 +83,7 @@ class SkinnyGemm(GemmFamily[SkinnyProblem, SkinnySchedule]):
     ) -> Features:
         """Siblings give the `widths` of them all, in place of N."""
         instruction = _instruction(problem, request.target)
-        return skinny_features(
-            problem, schedules, instruction, request.target, at, widths or [at.n]
-        )
+        return skinny_features(problem, schedules, instruction, request, at, widths or [at.n])
 
     def estimator(self, problem: SkinnyProblem) -> Estimator:
         return SKINNY_ESTIMATOR
