@@ -36,6 +36,7 @@ def evaluation():
     return evaluate(read_ranker(SHIPPED), read_examples(shipped(is_held_out)))
 
 
+@pytest.mark.sweep
 def test_the_ranker_beats_the_analytic_models(evaluation):
     ours, analytic = evaluation.ranker[EVERY_FAMILY], evaluation.analytic[EVERY_FAMILY]
     assert ours.first >= 0.96 and ours.top_k >= 0.99, RETRAIN
@@ -43,6 +44,7 @@ def test_the_ranker_beats_the_analytic_models(evaluation):
     assert ours.first > analytic.first and ours.median_error < analytic.median_error
 
 
+@pytest.mark.sweep
 def test_the_manual_shows_today_s_figures(evaluation):
     manual = (Path(__file__).parents[2] / "docs" / "tuning.md").read_text()
     assert "\n".join(evaluation.lines()) in manual, "paste in what `ridge-tune evaluate` prints"
