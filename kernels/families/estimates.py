@@ -60,6 +60,7 @@ class Estimator(ABC):
 
     name: str
     extensive: ClassVar[tuple[str, ...]] = ()
+    fixed: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def times_us(self, f: Features, target: Target) -> Floats:
@@ -67,7 +68,9 @@ class Estimator(ABC):
 
     @property
     def constants(self) -> dict[str, float]:
-        return {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        """Those that are not `fixed`."""
+        names = (each.name for each in fields(self)[1:] if each.name not in self.fixed)
+        return {name: getattr(self, name) for name in names}
 
 
 class _InParts(Estimator):

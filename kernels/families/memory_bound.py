@@ -73,10 +73,12 @@ class MemoryBound(Estimator):
     # Shares of the L2 cache: what warm tensors can fill, and what is still unwritten at the end.
     warm_room: float = 0.6
     unwritten_room: float = 0.33
-    overlap: float = 3.0
+    overlap: float = 7.0
     # What the largest workgroups add: their threads load, and then all wait, at the same time.
     lockstep: float = 0.1
 
+    # Long streams reach it. A fit would lower it to excuse the kernels that are slow otherwise.
+    fixed = ("bandwidth",)
     extensive = ("read_bytes", "written_bytes", "cached_bytes", "instructions", "workgroups")
 
     def times_us(self, f: Features, target: Target) -> Floats:

@@ -7,9 +7,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ridgeline.kernels.families.elementwise.family import ELEMENTWISE
+from ridgeline.kernels.families.elementwise.family import Elementwise
 from ridgeline.kernels.families.reduction.family import ReductionFamily
 from support.architectures import ARCHITECTURES
+from support.forcing import force_time
 from support.interpreter.tensors import Tensor
 from support.interpreting import Interpreted
 from support.pytorch import export, exported, torch
@@ -58,8 +59,9 @@ SPELLINGS = {
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_the_chosen_weights_are_read_where_they_lie(name, target, monkeypatch):
     # At these sizes a matrix-vector kernel would otherwise win, and a copy cost next to nothing.
-    monkeypatch.setattr(ReductionFamily, "time_us", lambda *_: 100.0)
-    monkeypatch.setattr(ELEMENTWISE, "time_us", lambda *_: 100.0)
+    force_time(monkeypatch, ReductionFamily, 1000.0)
+    force_time(monkeypatch, Elementwise, 100.0)
+    monkeypatch.setattr("ridgeline.kernels.families.gemm.family.default_launch_us", lambda *_: 1.0)
     function, *inputs = SPELLINGS[name]
     program = Interpreted(exported(function, *inputs), target)
     products = [site for site in program.report.dispatches if site.kind in ("gemm", "gather")]

@@ -22,7 +22,8 @@ def test_results(program, name, count):
 @pytest.mark.parametrize(("count", "launches"), [(0, 0), (130, 1), (4100, 3)])
 def test_only_many_updates_take_more_than_one_launch(program, count, launches):
     ran = program.run("rows", *SCATTERS["rows"].problem(count)[0]).launches
-    assert len([launch for launch in ran if "snapshot" not in launch.name]) == launches
+    copies = [launch for launch in ran if "snapshot" in launch.name or "start" in launch.name]
+    assert (len(copies), len(ran) - len(copies)) == (1, launches)
 
 
 @pytest.mark.gpu

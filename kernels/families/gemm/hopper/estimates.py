@@ -70,6 +70,11 @@ class HopperEstimator(Estimator):
     # The share of an epilogue's arithmetic that takes its time from the other tile's products.
     exposed_arithmetic: float = 0.9
 
+    @staticmethod
+    def of_groups(name: str) -> "HopperEstimator":
+        """Experts have long sums, beside which their epilogues were seen to hide."""
+        return HopperEstimator(name, instruction_us=4.46e-6, exposed_arithmetic=0.01)
+
     def times_us(self, f: Features, target: Target) -> Floats:
         memory_rate = bytes_per_us(target) * self.memory_efficiency
 

@@ -7,7 +7,7 @@ from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Shape
 from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8, DType
 from ridgeline.ir.sizes import minimum
-from ridgeline.kernels.families.estimates import Features
+from ridgeline.kernels.families.estimates import Estimator, Features
 from ridgeline.kernels.families.family import Launch, Request, scratch_buffer
 from ridgeline.kernels.families.gemm.family import TiledGemm
 from ridgeline.kernels.families.gemm.hopper.estimates import HopperEstimator, hopper_features
@@ -73,6 +73,10 @@ class HopperGemm(TiledGemm[HopperSchedule]):
             schedules = tuple(s for s in grouped_schedules() if s.tma or not by_tma)
         schedules = packed_schedules() if problem.is_packed else schedules
         return [s for s in schedules if not why_illegal(oriented[s.swap], s)]
+
+    def estimator(self, problem: GemmProblem) -> Estimator:
+        usual = super().estimator(problem)
+        return HopperEstimator.of_groups(usual.name) if problem.choice else usual
 
     def features_at(
         self,
