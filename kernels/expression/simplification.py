@@ -46,10 +46,11 @@ class Simplifier:
     """Collects steps over the points of `domain`. Equal steps are shared.
 
     `divided` has each axis, and a number of its points, by which a split would remove a division.
+    Unless it `trusts_sizes` to agree, a gather stays one where that might not hold.
     """
 
-    def __init__(self, domain: Domain) -> None:
-        self.domain = domain
+    def __init__(self, domain: Domain, *, trusts_sizes: bool = True) -> None:
+        self.domain, self._trusts_sizes = domain, trusts_sizes
         self.steps: list[Step] = []
         self.divided: list[tuple[int, int]] = []
         self._positions: dict[Step, int] = {}
@@ -205,10 +206,12 @@ class Simplifier:
         return None
 
     def _stays_within(self, index: int, extent: Size) -> bool:
-        """Whether it is linear and in range. Dynamic sizes are taken to agree, as elsewhere."""
+        """Whether it is linear and in range."""
         if (formula := self._formulas.get(index)) is None:
             return False
         margins = map(self.domain.lowest, (formula, extent - 1 - formula))
+        if not self._trusts_sizes:
+            return all(m is not None and m.low >= 0 for m in margins)
         return all(m is None or (m.high if extent.static is None else m.low) >= 0 for m in margins)
 
     def _folded(self, step: Apply) -> int | None:
@@ -304,7 +307,7 @@ class Simplifier:
 
 
 def simplified(expression: Expression, domain: Domain) -> Expression:
-    simplifier = Simplifier(domain)
+    simplifier = Simplifier(domain, trusts_sizes=False)
     roots = [simplifier.copy(expression, write.step) for write in expression.writes]
     simpler, steps = simplifier.extract(*roots)
     writes = zip(expression.writes, steps, strict=True)
