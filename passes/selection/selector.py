@@ -172,10 +172,12 @@ class Selector:
     def _space(
         self, family: Family[Any, Any], dispatch: Dispatch, request: Request
     ) -> SearchSpace | None:
+        # Lowering matches it again, and must get the same parts with only what the IR says.
+        plain = replace(request, ranker=None, cold_bytes=0, follows=False)
+        if (match := find_match(family, dispatch, plain)) is None:
+            return None
         if self._ranker and self._ranker.header.arch == request.target.arch:
             request = replace(request, ranker=self._ranker)
-        if (match := find_match(family, dispatch, request)) is None:
-            return None
         if family.name in self._options.denied:
             raise Declined(f"the {family.name} kernel failed to compile")
         return SearchSpace(family, match, dispatch, request)

@@ -35,3 +35,17 @@ def test_the_gemms_of_spelled_out_attention_are_ours_on_amd():
     source = replace(SMALL, form="eager").program("f")
     _, report = compile_to_flow(source, target="gfx942")
     assert [e.kernel for e in report.dispatches if e.kind == "gemm"] == ["f32_gemm"] * 2
+
+
+def test_lowering_finds_the_parts_that_were_selected():
+    """It has no ranker, which at dynamic sizes would give a part other variants."""
+
+    from support.pytorch import exported, torch
+
+    def attend(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    x = torch.randn(3, 2, 5, 16)
+    program = Interpreted(exported(attend, x, dynamic=True), "h100")
+    assert "sequence" in {site.kernel for site in program.report.dispatches}
+    torch.testing.assert_close(torch.from_numpy(program.run("main", x.numpy())[0]), attend(x))

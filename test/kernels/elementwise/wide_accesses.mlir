@@ -11,7 +11,7 @@
 // RUN: %{name_lines} %t/*.rocmasm | FileCheck %s -DLOAD=global_load_b128 -DSTORE=global_store_b128
 // RUN: cat %t/*.rocmasm | FileCheck %s --check-prefix=NO-SCRATCH
 
-// RUN: rm -rf %t && %{compile} --iree-cuda-target=h100
+// RUN: rm -rf %t && %{compile} --iree-cuda-target=h100 --ridge-ranker=off
 // RUN: %{name_lines} %t/*.ptx | sed 's/v2.b64/v4.b32/' | FileCheck %s -DLOAD=ld.global.nc.v4.b32 -DSTORE=st.global.v4.b32
 
 // NO-SCRATCH-COUNT-5: .amdhsa_private_segment_fixed_size 0
