@@ -29,7 +29,7 @@ _ALSO_KEPT = {
     *("aten.zeros", "aten.ones", "aten.to.dtype"),
     *("aten.empty_like", "aten.zeros_like", "aten.ones_like", "aten.full_like"),
     *("aten.new_empty", "aten.new_zeros", "aten.new_ones", "aten.new_full"),
-    *("aten.max", "aten.min", "aten.sym_size.int"),
+    *("aten.max", "aten.min", "aten.sym_size.int", "aten._safe_softmax"),
     "prims.convert_element_type",
 }
 # IREE lacks these, or imports them with another meaning.

@@ -122,6 +122,9 @@ class _Function(GraphNodeImporter):
             ir.Operation.create("torch.overwrite.tensor.contents", [], [value, argument])
 
     def _import(self, node: Node) -> None:
+        # A program has one device, and IREE refuses some ops that name any but the CPU.
+        if "device" in node.kwargs:
+            node.update_kwarg("device", None)
         try:
             self.import_nodes([node])
         except Exception as error:  # The importer refuses with any kind.

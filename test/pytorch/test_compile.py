@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import ridgeline
+from ridgeline.torch.importing import import_graph
 from support.pytorch import Function
 
 
@@ -91,3 +92,18 @@ def test_a_module_on_a_gpu_is_compiled_for_it(gpu_target):
 def test_errors(arguments, message):
     with pytest.raises(ridgeline.RidgelineError, match=message):
         ridgeline.compile(*arguments)
+
+
+def test_ops_that_make_tensors_may_name_a_gpu():
+    def function(x):
+        made = x.new_empty(x.shape, device=x.device).fill_(2)
+        return torch.where(x > 0, made, torch.scalar_tensor(-1.0, device=x.device))
+
+    x = torch.randn(5)
+    program = torch.export.export(Function(function), (x,)).run_decompositions({})
+    makers = [node for node in program.graph.nodes if "device" in node.kwargs]
+    assert len(makers) >= 2
+    for node in makers:
+        node.update_kwarg("device", torch.device("cuda:0"))
+    compiled = ridgeline.compile(import_graph(program.graph, {}))
+    torch.testing.assert_close(ridgeline.load(compiled)(x), function(x))

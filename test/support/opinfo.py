@@ -21,6 +21,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 from ridgeline import EagerFallbackWarning
 from ridgeline.torch import graphs
 
+# Importing the samples forbids setting PyTorch's flags, for every later test of the process.
+torch.backends.__allow_nonbracketed_mutation_flag = True
+
 # What the architectures call, by the last word of an OpInfo's name.
 USED = """
     __getitem__ abs adaptive_avg_pool1d adaptive_avg_pool2d add addmm all arange avg_pool2d baddbmm
