@@ -15,14 +15,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ridgeline import EagerFallbackWarning
 from ridgeline.torch import graphs
 
-# Importing the samples forbids setting PyTorch's flags, for every later test of the process.
-torch.backends.__allow_nonbracketed_mutation_flag = True
+# This import would forbid setting PyTorch's flags, for every later test of the process.
+with torch.backends.__allow_nonbracketed_mutation():
+    from torch.testing._internal.common_methods_invocations import op_db
 
 # What the architectures call, by the last word of an OpInfo's name.
 USED = """
