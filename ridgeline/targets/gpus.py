@@ -23,6 +23,8 @@ Backend = Literal["cuda", "hip", "cpu", "other"]
 
 # On every GPU here. Kernels take it that each buffer starts on such a boundary.
 WIDEST_ACCESS_BYTES = 16
+# The least that memory moves for an access.
+SECTOR_BYTES = 32
 
 # The registers of a compute unit and of a thread, and the system's shared bytes for a workgroup.
 _REGISTERS_AND_RESERVE = {"cuda": (65536, 256, 1024), "hip": (131072, 512, 0)}

@@ -9,10 +9,10 @@ from ridgeline.kernels.families.elementwise.schedule import ElementwiseSchedule,
 from ridgeline.kernels.families.estimates import Features
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
+from ridgeline.targets.gpus import SECTOR_BYTES
 
 ESTIMATOR = MemoryBound("elementwise")
 
-_SECTOR_BYTES = 32
 # For a run: each access, and each axis that has to be divided out.
 _ACCESS_INSTRUCTIONS, _AXIS_INSTRUCTIONS = 4, 8
 
@@ -45,7 +45,7 @@ def elementwise_features(
             written_bytes=written,
             workgroups=workgroups,
             instructions=points * per_point,
-            cached_bytes=0 if s.is_tiled else points * transposed * _SECTOR_BYTES,
+            cached_bytes=0 if s.is_tiled else points * transposed * SECTOR_BYTES,
             own_instructions=own_points * per_point,
             waits=1 + gathers,
             meets=s.is_tiled,

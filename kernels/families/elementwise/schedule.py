@@ -8,10 +8,9 @@ from ridgeline.ir.dispatch import Shape
 from ridgeline.ir.sizes import Size, maximum, product
 from ridgeline.kernels.expression.steps import Read
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
+from ridgeline.targets.gpus import SECTOR_BYTES
 
 VECTOR_BYTES = 16
-
-_SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -158,7 +157,7 @@ class Tiles:
         """A tile's rows start on a multiple of this, so that no two tiles share a sector."""
         width, problem = self.schedule.vector_width, self.problem
         is_aligned = problem.anchor.alignment(len(problem.shape) - 1, width) == width
-        return width if is_aligned else width * _SECTOR_BYTES // VECTOR_BYTES
+        return width if is_aligned else width * SECTOR_BYTES // VECTOR_BYTES
 
     @property
     def have_edges(self) -> bool:

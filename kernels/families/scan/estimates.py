@@ -10,10 +10,10 @@ from ridgeline.kernels.families.scan.contiguous import Contiguous
 from ridgeline.kernels.families.scan.problem import ScanProblem
 from ridgeline.kernels.families.scan.schedule import ScanSchedule
 from ridgeline.kernels.families.scan.strided import Strided
+from ridgeline.targets.gpus import SECTOR_BYTES
 
 ESTIMATOR = MemoryBound("scan", issue_rate=0.6)
 
-_SECTOR_BYTES = 32
 # How often the body is applied for each term.
 _COMBINES = 4
 # How often a tile's threads meet, and how many more a cluster or a look-back is worth.
@@ -45,11 +45,11 @@ def scan_features(
         scattered = sum(x.strides[-2 if s.columns else -1] not in (-1, 0, 1) for x in layouts)
         meetings = _MEETINGS + _CLUSTER_MEETINGS * (s.cluster > 1)
         return Work(
-            read_bytes=read * (1 + is_cut) + scattered * _SECTOR_BYTES * points,
+            read_bytes=read * (1 + is_cut) + scattered * SECTOR_BYTES * points,
             written_bytes=written,
             workgroups=workgroups,
             instructions=per_term * points * (1 + is_cut),
-            own_instructions=per_term * steps * s.unroll * s.vector_width,
+            own_instructions=per_term * steps * s.stretch,
             waits=steps,
             meets=steps * meetings + _LOOK_BACK_MEETINGS * s.looks_back,
             launches=1 + s.looks_back + 2 * is_cut,

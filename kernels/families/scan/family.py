@@ -20,7 +20,7 @@ from ridgeline.kernels.families.scan.strided import Strided
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
 _THREADS = 256
-_LINE_BYTES, _SECTOR_BYTES = 128, 32
+_LINE_BYTES = 128
 # One workgroup scans this many in less time than a look-back takes.
 _LONGEST_WHOLE_TILES = 2
 _USUAL_UNROLL, _CLUSTER = 4, 8

@@ -10,6 +10,7 @@ from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
 from ridgeline.kernels.families.window.problem import WindowProblem
 from ridgeline.kernels.families.window.schedule import Tiling, WindowSchedule
+from ridgeline.targets.gpus import SECTOR_BYTES
 
 ESTIMATOR = MemoryBound(
     "window",
@@ -21,7 +22,7 @@ ESTIMATOR = MemoryBound(
     overlap=2.0,
 )
 
-_BANK_BYTES, _SECTOR_BYTES = 4, 32
+_BANK_BYTES = 4
 _SETUP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS = 13, 1.25
 
 
@@ -44,7 +45,7 @@ def window_features(
             is_scattered = access.layout.strides[len(problem.axes) - 1] not in (0, 1, 2)
             own += count * (width + _ACCESS_INSTRUCTIONS * (width if is_scattered else 1))
             run_bytes = max(width * access.buffer.dtype.bytes, _BANK_BYTES)
-            cached_bytes += count * (width * _SECTOR_BYTES if is_scattered else run_bytes)
+            cached_bytes += count * (width * SECTOR_BYTES if is_scattered else run_bytes)
             accesses += count
         return Work(
             read_bytes=read,
