@@ -29,6 +29,12 @@ _ERF_BELOW = (0.12837909, -0.3761193, 0.11273734, -0.026360212, 0.00415879)
 _LOG2_ERFC_ABOVE = (-0.0013973137, -1.6210794, -0.9314573, -0.13676083, 0.024335848, -0.0020581174)
 _TANH_SPLIT = 0.55
 _TANH_BELOW = (-0.33332947, 0.13320725, -0.052671757, 0.016437469)
+# For all x >= 0, erfc(x) is within 2^-24 of 2 to the power of x times this.
+_LOG2_ERFC = (
+    *(-1.6279114, -0.91836834, -0.14874326, 0.028895797),
+    *(-0.001578249, -0.0009612974, 0.00027335645, -2.3589382e-05),
+)
+_LOG2_E = 1 / math.log(2)
 
 _SAME_NAME = """
     sqrt rsqrt cbrt exp exp2 expm1 log log2 log10 log1p erf erfc round
@@ -97,8 +103,27 @@ def tanh(x: Value, target: Target) -> Value:
         return call_library("math.tanh", target, x)
     size, square = abs(x), x * x
     below = fma(_polynomial(_TANH_BELOW, square) * square, size, size)
-    above = fma(_reciprocal(_exp2(size * (2 / math.log(2))) + 1.0), -2.0, 1.0)
+    above = fma(_reciprocal(_exp2(size * (2 * _LOG2_E)) + 1.0), -2.0, 1.0)
     return _copysign(select(size < _TANH_SPLIT, below, above), x)
+
+
+def one_plus_erf(x: Value, target: Target) -> Value:
+    size = abs(x)
+    tail = exp2_flushed(_polynomial(_LOG2_ERFC, size) * size, target)
+    return select(x < 0.0, tail, 2.0 - tail)
+
+
+def one_plus_tanh(x: Value, target: Target) -> Value:
+    return _inverse(fma(exp2_flushed(x * (-2 * _LOG2_E), target), 0.5, 0.5), target)
+
+
+def logistic(x: Value, target: Target) -> Value:
+    return _inverse(exp2_flushed(x * -_LOG2_E, target) + 1.0, target)
+
+
+def _inverse(x: Value, target: Target) -> Value:
+    """Of a number that is not tiny. A subnormal result may be 0."""
+    return _reciprocal(x) if _is_built_here(x, target) else constant(1, F32) / x
 
 
 def power(base: Value, exponent: Value, target: Target) -> Value:

@@ -24,6 +24,7 @@ from ridgeline.ir.dispatch import (
 )
 from ridgeline.ir.dtypes import F32, INDEX
 from ridgeline.ir.sizes import Size, size, total
+from ridgeline.kernels.expression.idioms import shortened
 from ridgeline.kernels.expression.steps import (
     DISCRETE_OPS,
     Expression,
@@ -160,10 +161,13 @@ class Fuser:
 
         `replacing` has steps of the expression that stand in for some of the body's.
         """
-        placed = dict(replacing or {})
-        for position in nest.body.needed_for(step):
+        body, placed = nest.body, dict(replacing or {})
+        if not replacing:
+            body = shortened(body, step)
+            (step,) = body.results
+        for position in body.needed_for(step):
             if position not in placed:
-                placed[position] = self._inline_step(nest, loops, nest.body.steps[position], placed)
+                placed[position] = self._inline_step(nest, loops, body.steps[position], placed)
         return placed[step]
 
     def write(self, store: Store, indices: Indices) -> None:

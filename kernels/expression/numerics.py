@@ -23,6 +23,7 @@ from ridgeline.kernels.builder import (
 from ridgeline.kernels.builder.memory import storage_type
 from ridgeline.kernels.builder.values import unify
 from ridgeline.kernels.expression import functions
+from ridgeline.kernels.expression.steps import LOGISTIC, ONE_PLUS_ERF, ONE_PLUS_TANH
 from ridgeline.kernels.hardware.nvidia.ptx import pack_halves
 from ridgeline.targets.gpus import Target
 
@@ -31,6 +32,9 @@ _FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     "arith.divf": functions.divide,
     "math.erf": functions.erf,
     "math.tanh": functions.tanh,
+    ONE_PLUS_ERF: functions.one_plus_erf,
+    ONE_PLUS_TANH: functions.one_plus_tanh,
+    LOGISTIC: functions.logistic,
     "math.powf": functions.power,
     "math.fpowi": functions.power,
     # IREE cannot lower these for AMD.

@@ -33,6 +33,10 @@ OPS = frozenset(
     [f"arith.{name}" for name in _ARITH.split()] + [f"math.{name}" for name in _MATH.split()]
 )
 
+# Ops of our own, each for a chain of those, with the instructions that they take.
+ONE_PLUS_ERF, ONE_PLUS_TANH, LOGISTIC = "one_plus_erf", "one_plus_tanh", "logistic"
+IDIOM_INSTRUCTIONS = {ONE_PLUS_ERF: 12, ONE_PLUS_TANH: 6, LOGISTIC: 6}
+
 _FUNCTIONS = ("math.", "arith.div", "arith.rem")
 _FUNCTION_INSTRUCTIONS = 14
 
@@ -207,7 +211,10 @@ def join_axes(axes: Iterable[int], shape: Shape, layouts: Sequence[Layout]) -> l
 def count_instructions(expression: Expression) -> int:
     """A rough count for one point's arithmetic."""
     names = (step.name for step in expression.steps if isinstance(step, Apply))
-    return sum(_FUNCTION_INSTRUCTIONS if name.startswith(_FUNCTIONS) else 1 for name in names)
+    return sum(
+        _FUNCTION_INSTRUCTIONS if name.startswith(_FUNCTIONS) else IDIOM_INSTRUCTIONS.get(name, 1)
+        for name in names
+    )
 
 
 def zero_beyond(
@@ -256,5 +263,5 @@ def zero_beyond(
 def check_supported(step: Step) -> None:
     if step.dtype not in TYPES:
         raise Declined(f"it computes with {step.dtype}, which kernels do not support")
-    if isinstance(step, Apply) and step.name not in OPS:
+    if isinstance(step, Apply) and step.name not in OPS and step.name not in IDIOM_INSTRUCTIONS:
         raise Declined(f"its body uses {step.name}, which kernels do not translate")

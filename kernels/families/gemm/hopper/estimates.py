@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from ridgeline.ir.bodies import Apply
+from ridgeline.kernels.expression.steps import IDIOM_INSTRUCTIONS
 from ridgeline.kernels.families.estimates import (
     Estimator,
     Features,
@@ -187,7 +188,8 @@ def _epilogue_work(problem: GemmProblem) -> dict[str, int]:
     names = [step.name for step in epilogue.steps if isinstance(step, Apply)]
     is_scalar = epilogue.writes[0].layout.strides[-1] != 1 or (problem.n.static or 0) % 2
     return {
-        "epilogue_ops": len(names) + _DIVISION_OPS * sum(n.startswith("arith.div") for n in names),
+        "epilogue_ops": sum(IDIOM_INSTRUCTIONS.get(name, 1) for name in names)
+        + _DIVISION_OPS * sum(name.startswith("arith.div") for name in names),
         "epilogue_functions": sum(name.startswith("math.") for name in names),
         "epilogue_reads": len(epilogue.reads),
         "has_scalar_stores": bool(is_scalar),
