@@ -1,25 +1,29 @@
 """Stores a wgmma's result through the epilogue, a warp's 16 rows by a few columns at a time.
 
 Straight from registers, a warp's store would touch eight rows by 16 bytes or so. So each subtile
-passes through a slot of shared memory, from which TMA sends it if it can.
+passes through a slot of shared memory, from which TMA sends it if it can. For the same reason, an
+operand of the result's shape, such as a residual, comes in through that slot.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ridgeline.ir.dtypes import I32
 from ridgeline.ir.sizes import Size, divides, maximum, size
-from ridgeline.kernels.builder import Kernel, Value, Variable, constant, loop, when
-from ridgeline.kernels.builder.memory import SHARED, load_from, storage_type, store_to
-from ridgeline.kernels.hardware.nvidia.ptx import store_matrices
+from ridgeline.kernels.builder import Kernel, Value, Variable, constant, from_elements, loop, when
+from ridgeline.kernels.builder.memory import SHARED, as_stored, load_from, storage_type, store_to
+from ridgeline.kernels.expression.steps import Read
+from ridgeline.kernels.hardware.nvidia.ptx import load_matrices, store_matrices
 from ridgeline.kernels.hardware.nvidia.synchronization import WARP, fence_for_async_reads, sync_warp
 from ridgeline.kernels.hardware.nvidia.tensor_map import MOST_AXES, TensorMap, wait_for_stores
 from ridgeline.kernels.tile.epilogue import EpilogueTile, Fragment
 from ridgeline.kernels.tile.matrices import Epilogue, is_aligned
 from ridgeline.kernels.tile.registers import RegisterTile, Side
-from ridgeline.kernels.tile.shared import STAGING_ROWS, STAGING_SLOT_BYTES, SharedTile
+from ridgeline.kernels.tile.shared import STAGING_ROWS, STAGING_SLOT_BYTES, VECTOR_BYTES, SharedTile
 
 _LOADS_IN_FLIGHT = 4
+# Elements of a staged read that a lane loads at once.
+_VECTOR = VECTOR_BYTES // 2
 
 
 def stores_by_tma(epilogue: Epilogue, tile_columns: int) -> Size:
@@ -39,17 +43,21 @@ def _map_batch(epilogue: Epilogue) -> list[int]:
 
 @dataclass(frozen=True)
 class Subtile:
-    """A warp's 16 rows from `row`, by `width` columns. A lane has `halves` of it in two rows."""
+    """A warp's 16 rows from `row`, by `width` columns. A lane has `halves` of it in two rows.
+
+    It has also `fetched` whole vectors of the staged reads, by their steps.
+    """
 
     block: int
     row: Value
     column: int
     width: int
     halves: tuple[Fragment, ...]
+    fetched: dict[int, list[Value]] = field(default_factory=dict)
 
-    def prefetch(self) -> None:
-        for half in self.halves:
-            half.prefetch()
+    @property
+    def tile(self) -> EpilogueTile:
+        return self.halves[0].tile
 
 
 class WarpStore:
@@ -87,20 +95,20 @@ class WarpStore:
             for column, width in _cut(self.columns.layout.extent, self._width)
         ]
         for subtile in subtiles[: self._ahead]:
-            subtile.prefetch()
+            self._prefetch(subtile)
         return subtiles
 
     def finish(self, subtiles: Sequence[Subtile], *results: RegisterTile) -> None:
         """`results` are the epilogue's placeholders."""
         for number, subtile in enumerate(subtiles):
             for later in subtiles[number + self._ahead :][:1]:
-                later.prefetch()
+                self._prefetch(later)
             for row, half in enumerate(subtile.halves, start=2 * subtile.block):
                 vectors = (result.vectors[row] for result in results)
                 half.placeholders = [
                     v.slice(subtile.column // 4, subtile.width // 4) for v in vectors
                 ]
-            if subtile.width >= 16 and self.slot_count:
+            if self._is_staged(subtile):
                 self._store_through_shared(subtile)
             else:
                 for half in subtile.halves:
@@ -144,14 +152,57 @@ class WarpStore:
         halves = (tile.fragment(self.rows.first + row, self.columns, offsets) for row in rows)
         return Subtile(block, self.rows.origin + rows[0], column, width, tuple(halves))
 
+    def _is_staged(self, subtile: Subtile) -> bool:
+        return subtile.width >= 16 and self.slot_count > 0
+
+    def _prefetch(self, subtile: Subtile) -> None:
+        tile = subtile.tile
+        for step, read in enumerate(self.epilogue.expression.steps):
+            if not isinstance(read, Read):
+                continue
+            if self._is_staged(subtile) and _has_whole_vectors(tile, read):
+                places = self._vector_places(subtile)
+                points = ((subtile.row + row, column + subtile.column) for row, column in places)
+                subtile.fetched[step] = [tile.run(*at, _VECTOR).read(read) for at in points]
+            else:
+                for half in subtile.halves:
+                    half.value(step)
+
+    def _vector_places(self, subtile: Subtile) -> list[tuple[Value, Value]]:
+        """The rows and columns of a lane's vectors, where neighbouring lanes have neighbours."""
+        in_row = subtile.width // _VECTOR
+        row, column = self.lane // in_row, self.lane % in_row * _VECTOR
+        return [(row + first, column) for first in range(0, STAGING_ROWS, WARP // in_row)]
+
+    def _hand_out(self, subtile: Subtile, step: int, slot: Value) -> None:
+        """Gives each lane the elements of a staged read that go with its accumulators."""
+        staged, vectors = SharedTile(STAGING_ROWS, subtile.width, 2), subtile.fetched[step]
+        for place, vector in zip(self._vector_places(subtile), vectors, strict=True):
+            store_to(slot + staged.offset(place), SHARED, as_stored(vector).bitcast(I32))
+        sync_warp()
+        rows = self._matrix_rows(slot, staged)
+        words = [word for row in rows for word in load_matrices(row, transposed=False)]
+        sync_warp()
+        dtype = self.epilogue.expression.steps[step].dtype
+        for number, half in enumerate(subtile.halves):
+            own = from_elements(words[number::2]).bitcast(storage_type(dtype))
+            half.given({step: own.bitcast(dtype)})
+
+    def _matrix_rows(self, slot: Value, staged: SharedTile) -> list[Value]:
+        """A lane's address for `ldmatrix` or `stmatrix`, for each 16 columns."""
+        own = self.lane % 16, self.lane // 16 * 8
+        return [slot + staged.offset(own, k=column) for column in range(0, staged.depth, 16)]
+
     def _store_through_shared(self, subtile: Subtile) -> None:
-        halves = [half.stored(self._write).broadcast(subtile.width // 4) for half in subtile.halves]
         by_tma = self.by_tma * int(subtile.width == self._width)
         slot = self.slots + self.subtiles_sent.value % self.slot_count * STAGING_SLOT_BYTES
         staged = SharedTile(STAGING_ROWS, subtile.width, self._write.buffer.dtype.bytes)
         if self.map:
             wait_for_stores(pending=self.slot_count - 1)
         sync_warp()
+        for step in subtile.fetched:
+            self._hand_out(subtile, step, slot)
+        halves = [half.stored(self._write).broadcast(subtile.width // 4) for half in subtile.halves]
         self._fill_slot(slot, staged, halves)
         if by_tma != 0:
             self.subtiles_sent.value += 1
@@ -169,9 +220,8 @@ class WarpStore:
         lane = self.lane
         upper, lower = (half.bitcast(storage_type(half.dtype)).bitcast(I32) for half in halves)
         if staged.element_bytes == 2:
-            for pair in range(0, staged.depth // 8, 2):
-                words = [upper[pair], lower[pair], upper[pair + 1], lower[pair + 1]]
-                store_matrices(slot + staged.offset((lane % 16, lane // 16 * 8), k=pair * 8), words)
+            for n, row in enumerate(self._matrix_rows(slot, staged)):
+                store_matrices(row, [half[2 * n + at] for at in (0, 1) for half in (upper, lower)])
         else:
             for pair in range(staged.depth // 8):
                 for row, half in ((0, upper), (8, lower)):
@@ -180,13 +230,13 @@ class WarpStore:
 
     def _send_by_tma(self, subtile: Subtile, slot: Value) -> None:
         assert self.map is not None
-        tile = subtile.halves[0].tile
+        tile = subtile.tile
         batch = (tile.batch[axis] for axis in _map_batch(self.epilogue))
         self.map.store(slot, [tile.column + subtile.column, tile.row + subtile.row, *batch])
 
     def _send_by_threads(self, subtile: Subtile, slot: Value, staged: SharedTile) -> None:
         """Neighbouring lanes take neighbouring columns, as many each as the alignment allows."""
-        tile, write = subtile.halves[0].tile, self._write
+        tile, write = subtile.tile, self._write
         dtype, last_axis = write.buffer.dtype, len(write.layout.strides) - 1
         width = tile.widest_run(write.layout.alignment(last_axis, 16 // dtype.bytes))
         elements, per_pass = STAGING_ROWS * subtile.width, WARP * width
@@ -201,6 +251,14 @@ class WarpStore:
                 run = tile.run(*point, width)
                 with when(tile.holds(*point)):
                     run.put(write, value.bitcast(dtype))
+
+
+def _has_whole_vectors(tile: EpilogueTile, read: Read) -> bool:
+    """Whether it is a matrix of 16-bit elements, whose rows are made of aligned vectors."""
+    layout = read.layout
+    is_matrix = layout.strides[-1] == 1 and tile.epilogue.varies(layout)[0]
+    width = tile.widest_run(layout.alignment(len(layout.strides) - 1, _VECTOR))
+    return read.dtype.bits == 16 and is_matrix and width == _VECTOR
 
 
 def _cut(columns: int, widest: int) -> Iterator[tuple[int, int]]:

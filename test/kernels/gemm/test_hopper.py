@@ -55,6 +55,11 @@ CASES = {
         Schedule(64, 16, tma=False, occupancy=4),
     ),
     "prefetch": (Contraction("mk,nk->mn", {**RAGGED, "m": 300}), Schedule(128, 128, 2, True)),
+    # Subtiles of 64, 32 and 16 columns stage the residual, and the last 8 read it directly.
+    "staged_residual": (
+        Contraction("mk,nk->mn", {**RAGGED, "n": 200}, "bf16", "bf16", epilogue="residual"),
+        Schedule(128, 120, 2),
+    ),
     "odd_width": (Contraction("mk,nk->mn", {**RAGGED, "n": 200}), Schedule(64, 120)),
     "fp8": (Contraction("mk,nk->mn", {**RAGGED, "k": 272}, "f8E4M3FN", "bf16"), Schedule(64, 32)),
     "tf32": (Contraction("km,nk->mn", RAGGED, "f32", "f32"), THREADS),
