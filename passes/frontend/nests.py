@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from iree.compiler import ir
-from iree.compiler.dialects import flow, tensor
+from iree.compiler.dialects import flow, iree_tensor_ext, tensor
 
 from ridgeline.dialects.lazy import linalg
 from ridgeline.ir.dtypes import INDEX, DType
@@ -91,3 +91,8 @@ def nest(
         elements = [Value(e, x.dtype) for e, x in zip(block.arguments, operands, strict=True)]
         linalg.YieldOp([body(*elements[: len(inputs) + (start is not None)]).ir])
     return Indexed(op.result, loops)
+
+
+def kept_apart(value: ir.Value) -> ir.Value:
+    """IREE fuses nothing across this, and drops it once the dispatches are formed."""
+    return iree_tensor_ext.ComputeBarrierStartOp(value.type, value, dynamic_extents(value)).result

@@ -5,12 +5,12 @@ from itertools import accumulate, pairwise
 from typing import TypeVar
 
 from iree.compiler import ir
-from iree.compiler.dialects import iree_tensor_ext, linalg, tensor
+from iree.compiler.dialects import linalg, tensor
 
 from ridgeline.ir.dtypes import INDEX
 from ridgeline.kernels.builder.values import constant
 from ridgeline.passes.analysis.handles import DYNAMIC, definer, descendants, is_tensor
-from ridgeline.passes.frontend.nests import Indexed, dynamic_extents, extent, nest
+from ridgeline.passes.frontend.nests import Indexed, extent, kept_apart, nest
 from ridgeline.passes.layout import axes
 from ridgeline.passes.layout.axes import Order
 
@@ -65,7 +65,8 @@ class _Rewriter:
         operands, count = list(op.operands), len(op.results)
         inputs = [self._as_chosen(x) if is_tensor(x) else Indexed(x, ()) for x in operands[:-count]]
         if axes.is_convolution(op):
-            inputs[1] = Indexed(_kept_apart(inputs[1].value), inputs[1].loops)
+            # IREE would fold the filters' transpose back into it, and so not hoist that.
+            inputs[1] = Indexed(kept_apart(inputs[1].value), inputs[1].loops)
         orders = map(self._order, op.results)
         inits = [
             Indexed(self._arranged(x, order), order)
@@ -147,12 +148,6 @@ class _Rewriter:
 
 def _transposed(held: Indexed, order: Order) -> ir.Value:
     return nest([held], order, held.dtype, lambda element: element).value
-
-
-def _kept_apart(weights: ir.Value) -> ir.Value:
-    """IREE would fold their transpose back into the convolution, and so not hoist it."""
-    dims = dynamic_extents(weights)
-    return iree_tensor_ext.ComputeBarrierStartOp(weights.type, weights, dims).result
 
 
 def _blank(like: ir.Value, order: Order) -> ir.Value:

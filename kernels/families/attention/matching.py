@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.attention import has_attention_op, spell_out
-from ridgeline.ir.bodies import Literal, LoopIndex, Operand
+from ridgeline.ir.bodies import Body, Extract, Literal, LoopIndex, Operand
 from ridgeline.ir.dispatch import (
     Dispatch,
     Load,
@@ -84,9 +84,21 @@ def is_cheap(dispatch: Dispatch) -> bool:
     names = (getattr(step, "name", "") for nest in dispatch.nests for step in nest.body.steps)
     if any(name.startswith("math.") and not name.startswith("math.abs") for name in names):
         return False
+    if any(_looks_up_floats(nest.body) for nest in dispatch.nests):
+        return False
     written = magnitude(product(dispatch.stores[0].view.shape))
     views = (op.view for op in dispatch.ops if isinstance(op, Load))
     return sum(magnitude(product(view.shape)) >= written for view in views) <= 2
+
+
+def _looks_up_floats(body: Body) -> bool:
+    """By indices from memory, as for a relative position bias."""
+    return any(
+        isinstance(body.steps[source], Operand | Extract)
+        for position, step in enumerate(body.steps)
+        if isinstance(step, Extract) and step.dtype.is_float
+        for source in body.needed_for(position)[:-1]
+    )
 
 
 def _rearranges(dispatch: Dispatch) -> bool:
