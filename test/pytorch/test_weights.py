@@ -1,5 +1,6 @@
 """What weights cost on a GPU as arguments, beside the same model's as a module's globals."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -63,3 +64,25 @@ def test_a_decode_step_has_the_same_kernels_and_copies_no_cache(monkeypatch):
     ]
     assert products[0] == products[1]
     assert sum(each.bytes for each in ours.transfers) < 1000
+
+
+class RelativeAttention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(32, 4)
+
+    def forward(self, x, is_kept):
+        position = torch.arange(x.shape[2])
+        bias = self.table((position - position[:, None]).abs().clamp(max=31)).permute(2, 0, 1)
+        mask = torch.where(is_kept[:, None, None], bias[None], -math.inf)
+        return nn.functional.scaled_dot_product_attention(x, x, x, mask)
+
+
+@pytest.mark.sweep
+def test_a_relative_position_bias_is_looked_up_once(monkeypatch):
+    inputs = torch.randn(8, 4, 128, 64).half(), torch.ones(8, 128, dtype=torch.bool)
+    program = program_of(RelativeAttention().half(), inputs, monkeypatch)
+    sites = ridgeline.compile(program, target="h100").report.dispatches
+    launched = [site.name for site in sites if site.launches and site.function.startswith("main")]
+    assert "gather_4x16384" in launched[0]
+    assert len(launched) == 2

@@ -24,6 +24,12 @@ from ridgeline.kernels.hardware.nvidia.ptx import ptx
 WARP = 32
 WARPGROUP = 4 * WARP
 
+# ptxas must keep this, and moves nothing across it.
+_UNTAKEN_EXIT = (
+    "{{ .reg .pred never; .reg .b64 now; "
+    "mov.u64 now, %clock64; setp.eq.s64 never, now, -1; @never exit; }}"
+)
+
 
 @dataclass(frozen=True)
 class MBarrier:
@@ -89,9 +95,12 @@ def wait_for_earlier_kernels() -> None:
 
     Elsewhere it does nothing.
     """
-    # ptxas would move a read-only load above the wait, but not above an exit that it must keep.
-    never = "mov.u64 now, %clock64; setp.eq.s64 never, now, -1;"
-    ptx(f"griddepcontrol.wait; {{{{ .reg .pred never; .reg .b64 now; {never} @never exit; }}}}")
+    # Alone, it would not keep ptxas from moving a read-only load above it.
+    ptx(f"griddepcontrol.wait; {_UNTAKEN_EXIT}")
+
+
+def fence_scheduling() -> None:
+    ptx(_UNTAKEN_EXIT)
 
 
 def let_next_kernel_start() -> None:

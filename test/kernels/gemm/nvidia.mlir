@@ -24,6 +24,9 @@
 // CONSUMER:      wgmma.wait_group.sync.aligned 1;
 // CONSUMER:      mbarrier.arrive
 // CONSUMER:      wgmma.wait_group.sync.aligned 0;
+// It releases the last stage before the epilogue.
+// CONSUMER:      mbarrier.arrive
+// CONSUMER:      @never exit;
 // The result leaves through shared memory, by TMA.
 // CONSUMER:      stmatrix.sync.aligned.m8n8.x4
 // CONSUMER:      fence.proxy.async

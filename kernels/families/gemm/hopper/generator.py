@@ -296,6 +296,8 @@ class HopperGemmKernel:
         when_issued()
         total.wait(pending=0)
         self._release(previous.value)
+        # Or ptxas may put the release after the epilogue, and the next tile's loads wait for that.
+        sync.fence_scheduling()
         return total.result
 
     def _scales(self, scales: BlockScales, tile: Tile, index: Value) -> RegisterTile:
