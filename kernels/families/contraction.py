@@ -20,7 +20,7 @@ from ridgeline.ir.dispatch import (
     collapsed_shape,
     row_major_strides,
 )
-from ridgeline.ir.dtypes import F16, I32, DType
+from ridgeline.ir.dtypes import F16, I1, I32, DType
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import magnitude, product, size
 from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, check_permutation, indices_in
@@ -109,7 +109,9 @@ class Factor:
         """This factor, and the same number in each narrower type that it was widened from."""
         step = self.expression.steps[self.step]
         if isinstance(step, bodies.Apply) and step.name in WIDENINGS:
-            return [self, *Factor(self.expression, step.operands[0]).narrowings()]
+            narrower = Factor(self.expression, step.operands[0])
+            # With its sign extended a true `i1` is -1, where kernels take it for 1.
+            return [self] if narrower.dtype == I1 else [self, *narrower.narrowings()]
         return [self]
 
     def widened(self, dtype: DType) -> Factor:

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ridgeline.measure.operators.convolution import Depthwise, Pool
-from support.interpreting import InterpretedProblems
+from support.interpreting import Interpreted, InterpretedProblems
 
 SIZES = {"batch": 2, "channels": 24, "size": 9, "height": 7}
 PROBLEMS = {
@@ -55,3 +55,25 @@ def test_upsampling_loads_whole_pixels():
     problem = replace(UPSAMPLING["nearest"], batch=64, size=64)
     flow = InterpretedProblems({"f": problem}, "h100").flow
     assert "vector.load" in flow and "memref.load" not in flow
+
+
+def test_a_flag_whose_sign_is_extended_is_minus_one():
+    source = """
+    !x = tensor<8x16xi1>
+    !y = tensor<6x16xi32>
+    func.func @main(%x: !x) -> !y {
+      %wide = arith.extsi %x : !x to tensor<8x16xi32>
+      %zeros = arith.constant dense<0> : !y
+      %taps = tensor.empty() : tensor<3xi32>
+      %y = linalg.generic {iterator_types = ["parallel", "parallel", "reduction"],
+          indexing_maps = [affine_map<(i, c, t) -> (i + t, c)>, affine_map<(i, c, t) -> (t)>,
+                           affine_map<(i, c, t) -> (i, c)>]}
+          ins(%wide, %taps : tensor<8x16xi32>, tensor<3xi32>) outs(%zeros : !y) {
+      ^bb0(%pixel: i32, %tap: i32, %sum: i32):
+        %total = arith.addi %sum, %pixel : i32
+        linalg.yield %total : i32
+      } -> !y
+      return %y : !y
+    }"""
+    (y,) = Interpreted(source, "h100").run("main", np.ones((8, 16), bool))
+    assert_array_equal(y, np.full((6, 16), -3))
