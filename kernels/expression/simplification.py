@@ -109,6 +109,17 @@ class Simplifier:
                 return self._formulas.get(left) if self.number(right) == 0 else None
         return None
 
+    def index_within(self, index: int, extent: Size) -> Size | None:
+        """The formula of a step, if it is linear and stays below `extent`."""
+        if (formula := self._formulas.get(index)) is None:
+            return None
+        margins = map(self.domain.lowest, (formula, extent - 1 - formula))
+        if self._trusts_sizes:
+            fits = (m is None or (m.high if extent.static is None else m.low) >= 0 for m in margins)
+        else:
+            fits = (m is not None and m.low >= 0 for m in margins)
+        return formula if all(fits) else None
+
     def _keep(self, step: Step) -> int:
         if step not in self._positions:
             self._positions[step] = len(self.steps)
@@ -189,7 +200,7 @@ class Simplifier:
 
     def _simpler(self, step: Step) -> int | None:
         match step:
-            case Gather(view=view) if all(map(self._stays_within, step.operands, view.shape)):
+            case Gather(view=view) if None not in map(self.index_within, step.operands, view.shape):
                 pairs = zip(step.operands, view.strides, strict=True)
                 element = view.offset + total(self._formulas[i] * stride for i, stride in pairs)
                 return self._keep(Read(step.dtype, view.buffer, self._layout(element)))
@@ -204,15 +215,6 @@ class Simplifier:
             case Apply() if (step.predicate or step.name) in _FOLDED:
                 return self._folded(step)
         return None
-
-    def _stays_within(self, index: int, extent: Size) -> bool:
-        """Whether it is linear and in range."""
-        if (formula := self._formulas.get(index)) is None:
-            return False
-        margins = map(self.domain.lowest, (formula, extent - 1 - formula))
-        if not self._trusts_sizes:
-            return all(m is not None and m.low >= 0 for m in margins)
-        return all(m is None or (m.high if extent.static is None else m.low) >= 0 for m in margins)
 
     def _folded(self, step: Apply) -> int | None:
         """Of constants, or of a choice between two, as in `(1 - mask) * lowest`."""

@@ -68,7 +68,7 @@ def find_choice(
         (side, lookup)
         for side, root in enumerate(roots)
         for at in whole.needed_for(root)
-        if (lookup := _Lookup.of(whole, whole.steps[at], len(extents)))
+        if (lookup := _Lookup.of(steps, whole.steps[at]))
         and lookup.is_of_matrices(loops_of(lookup.index), reduced)
     ]
     if not lookups:
@@ -81,7 +81,7 @@ def find_choice(
     as_it_is = Expression(tuple(steps.steps), ()).with_layouts(with_choice_loop)
 
     def by_the_loop(old: Step, new: Step) -> Step:
-        lookup = _Lookup.of(whole, old, len(extents) - 1)
+        lookup = _Lookup.of(steps, old)
         is_same = lookup and (lookup.index, lookup.count) == (largest.index, largest.count)
         return lookup.read if lookup and is_same else new
 
@@ -108,17 +108,20 @@ class _Lookup:
     read: Read
 
     @staticmethod
-    def of(expression: Expression, step: Step, rank: int) -> "_Lookup | None":
+    def of(steps: Simplifier, step: Step) -> "_Lookup | None":
         if not isinstance(step, Gather):
             return None
-        view, formulas = step.view, [_formula(expression.steps[at]) for at in step.operands]
-        from_data = [axis for axis, formula in enumerate(formulas) if formula is None]
-        if len(from_data) != 1:
+        view, rank = step.view, len(steps.domain.shape)
+        formulas = list(map(steps.index_within, step.operands, view.shape))
+        unknown = [axis for axis, formula in enumerate(formulas) if formula is None]
+        index = step.operands[unknown[0]] if len(unknown) == 1 else None
+        # A linear index that leaves its axis is no choice, and must keep its check.
+        if index is None or isinstance(steps.steps[index], Position | SizeValue | Literal):
             return None
         indices = (size(loop_symbol(rank)) if formula is None else formula for formula in formulas)
         element = view.offset + total(i * s for i, s in zip(indices, view.strides, strict=True))
         read = Read(step.dtype, view.buffer, Layout.of(element, rank + 1))
-        return _Lookup(step.operands[from_data[0]], view.shape[from_data[0]], read)
+        return _Lookup(index, view.shape[unknown[0]], read)
 
     def is_of_matrices(self, choosing: set[int], reduced: Collection[int]) -> bool:
         """Whether each sum has one choice, which other sums share."""
@@ -138,17 +141,6 @@ def _unguarded(steps: Simplifier, roots: list[int]) -> tuple[int, list[int]]:
     if len(guarded) == 2 and guarded[0][0] == guarded[1][0]:
         return guarded[0][0], [operands[1] for operands in guarded]
     return steps.true, roots
-
-
-def _formula(step: Step) -> Size | None:
-    match step:
-        case Position():
-            return step.layout.formula
-        case SizeValue():
-            return step.size
-        case Literal():
-            return size(int(step.number))
-    return None
 
 
 def _loops(layout: Layout) -> set[int]:

@@ -15,7 +15,7 @@ from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.experts import GroupedGemm
 from ridgeline.measure.tensors import NumpyTensors
 from support.forcing import force_time, force_variants
-from support.interpreting import InterpretedProblems
+from support.interpreting import Interpreted, InterpretedProblems
 
 SMALL = GroupedGemm(g=3, m=128, n=40, k=72)
 ANY_SIZE = replace(SMALL, dynamic="all", layout="kn", epilogue="bias_relu")
@@ -123,3 +123,37 @@ def test_the_report_counts_one_product_for_each_row():
     assert "_grouped_matmul_3x40x72_bf16" in site.name
     # Three of the twelve matrices, and an index for each row.
     assert (site.flops, site.bytes) == (SPARSE.flops, SPARSE.bytes + 3 * 8)
+
+
+def test_a_chosen_matrix_is_not_read_past_its_rows(monkeypatch):
+    source = """
+    !x = tensor<2x32x16xf16>
+    !w = tensor<4x16x16xf16>
+    !y = tensor<2x32x16xf32>
+    func.func @main(%x: !x, %w: !w, %choices: tensor<2xi32>) -> !y {
+      %zeros = arith.constant dense<0.0> : !y
+      %y = linalg.generic {iterator_types = ["parallel", "parallel", "parallel", "reduction"],
+          indexing_maps = [affine_map<(b, m, n, k) -> (b, m, k)>, affine_map<(b, m, n, k) -> (b)>,
+                           affine_map<(b, m, n, k) -> (b, m, n)>]}
+          ins(%x, %choices : !x, tensor<2xi32>) outs(%zeros : !y) {
+      ^bb0(%a: f16, %choice: i32, %sum: f32):
+        %matrix = arith.index_cast %choice : i32 to index
+        %n = linalg.index 2 : index
+        %k = linalg.index 3 : index
+        %one = arith.constant 1 : index
+        %next = arith.addi %n, %one : index
+        %b = tensor.extract %w[%matrix, %next, %k] : !w
+        %left = arith.extf %a : f16 to f32
+        %right = arith.extf %b : f16 to f32
+        %term = arith.mulf %left, %right : f32
+        %total = arith.addf %sum, %term : f32
+        linalg.yield %total : f32
+      } -> !y
+      return %y : !y
+    }"""
+    force_time(monkeypatch, GemmFamily, 0.1)
+    compiled = Interpreted(source, "a100")
+    x, w = np.ones((2, 32, 16), np.float16), np.ones((4, 16, 16), np.float16)
+    (y,) = compiled.run("main", x, w, np.int32([0, 3]))
+    assert compiled.report.dispatches[-1].kernel == "matrix_core_gemm"
+    assert (y == [16] * 15 + [0]).all()
