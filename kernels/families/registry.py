@@ -13,6 +13,7 @@ from ridgeline.kernels.families.gemm.hopper.family import HOPPER_GEMM
 from ridgeline.kernels.families.gemm.phases import PhasedGemm
 from ridgeline.kernels.families.gemm.portable.family import F32_GEMM, MATRIX_CORE_GEMM
 from ridgeline.kernels.families.gemm.skinny.family import SKINNY_GEMM
+from ridgeline.kernels.families.gemm.wide_sums import WideSums
 from ridgeline.kernels.families.reduction.family import REDUCTION
 from ridgeline.kernels.families.reorder.family import CUMSUM, REORDER
 from ridgeline.kernels.families.scan.family import SCAN
@@ -50,7 +51,7 @@ _SIBLINGS = (
     Siblings(REDUCTION),
     ScatterSiblings(),
 )
-FAMILIES = (*_SINGLE, *_SIBLINGS, KernelSequence(_SINGLE))
+FAMILIES = (*_SINGLE, *_SIBLINGS, KernelSequence((*_SINGLE, WideSums())))
 
 
 def find_family(name: str, extra: Sequence[Family[Any, Any]] = ()) -> Family[Any, Any] | None:

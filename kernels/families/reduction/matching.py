@@ -57,6 +57,11 @@ def match_reduction(dispatch: Dispatch) -> ReductionProblem | None:
     dispatch = replace(dispatch, ops=tuple(map(spell_out, dispatch.ops)))
     if not dispatch.reduces or not dispatch.stores or any(map(is_foreign, dispatch.ops)):
         return None
+    return as_rows(dispatch)
+
+
+def as_rows(dispatch: Dispatch) -> ReductionProblem:
+    """It is right for matrix products too, though their rows then share no loads."""
     first = _leading_reduction(dispatch)
     rows = _Rows(dispatch, first)
     for store in dispatch.stores:
