@@ -13,7 +13,7 @@ from ridgeline.ir.bodies import Apply, Literal
 from ridgeline.ir.dispatch import Shape
 from ridgeline.ir.dtypes import I1, I32, INDEX, dtype
 from ridgeline.ir.sizes import total
-from ridgeline.kernels.builder import Kernel, Value, apply, constant
+from ridgeline.kernels.builder import Kernel, Value, constant
 from ridgeline.kernels.builder.memory import as_stored
 from ridgeline.kernels.expression import bit_fields
 from ridgeline.kernels.expression.bit_fields import Bits, FieldSum
@@ -56,11 +56,7 @@ class Box:
         self._moving = [axis for axis, n in enumerate(extents) if shape[axis] != n]
         self._values: dict[Node, Value] = {}
         self._bits: dict[Node, Bits] = {}
-        self._axes: list[set[int]] = []
-        for step in expression.steps:
-            strides = step.layout.strides if isinstance(step, Read | Position) else ()
-            inherited = (self._axes[operand] for operand in getattr(step, "operands", ()))
-            self._axes.append({at for at, s in enumerate(strides) if s != 0}.union(*inherited))
+        self._axes = expression.moving_axes
         self._runs = {
             at: step.layout.contiguous_axes(extents)
             for at, step in enumerate(expression.steps)
@@ -130,7 +126,7 @@ class Box:
         assert isinstance(word, Node)
         value = self.value(word)
         value = value.bitcast(dtype(f"i{value.dtype.bits}")) if value.dtype.is_float else value
-        return apply("arith.extui", I32, value) if value.dtype.bits < I32.bits else value.to(I32)
+        return value.to_unsigned(I32)
 
     def field_sum(self, node: Node, *, signed: bool) -> FieldSum | None:
         """An integer that is read as `signed` or not, if nothing on the way to it can wrap."""

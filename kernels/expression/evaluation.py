@@ -22,6 +22,7 @@ from ridgeline.kernels.builder import (
     from_elements,
     iota,
     select,
+    values_of,
     when,
 )
 from ridgeline.kernels.builder.memory import as_stored
@@ -133,7 +134,7 @@ class Evaluator(ABC):
             parts.append(part := Variable(zero))
             with when(is_wanted, carry=[part]):
                 part.value = as_stored(load(at))
-        whole = from_elements([p.value for p in parts]) if start.vector_width else parts[0].value
+        whole = from_elements(values_of(parts)) if start.vector_width else parts[0].value
         return whole.bitcast(step.dtype)
 
     def _load_each(self, step: Read | Gather, indices: Value) -> Value:
@@ -192,10 +193,8 @@ class Run(Evaluator):
         if step.in_range or is_row or (common == width and extent.is_multiple_of(width)):
             return self._checked(step, firsts, width, load)
         # A shifted run may lie partly outside.
-        run, limit = (
-            Variable(stored_zero(step.dtype).broadcast(width)),
-            maximum(extent - width + 1, 0),
-        )
+        run = Variable(stored_zero(step.dtype).broadcast(width))
+        limit = maximum(extent - width + 1, 0)
         with when(compare("ult", firsts[along], self.kernel.size(limit)), carry=[run]) as is_whole:
             run.value = as_stored(self._checked(step, firsts, width, load))
         with is_whole.otherwise():

@@ -34,7 +34,7 @@ _LOG2_ERFC = (
     *(-1.6279114, -0.91836834, -0.14874326, 0.028895797),
     *(-0.001578249, -0.0009612974, 0.00027335645, -2.3589382e-05),
 )
-_LOG2_E = 1 / math.log(2)
+LOG2_E = 1 / math.log(2)
 
 _SAME_NAME = """
     sqrt rsqrt cbrt exp exp2 expm1 log log2 log10 log1p erf erfc round
@@ -103,7 +103,7 @@ def tanh(x: Value, target: Target) -> Value:
         return call_library("math.tanh", target, x)
     size, square = abs(x), x * x
     below = fma(_polynomial(_TANH_BELOW, square) * square, size, size)
-    above = fma(_reciprocal(_exp2(size * (2 * _LOG2_E)) + 1.0), -2.0, 1.0)
+    above = fma(_reciprocal(_exp2(size * (2 * LOG2_E)) + 1.0), -2.0, 1.0)
     return _copysign(select(size < _TANH_SPLIT, below, above), x)
 
 
@@ -114,11 +114,11 @@ def one_plus_erf(x: Value, target: Target) -> Value:
 
 
 def one_plus_tanh(x: Value, target: Target) -> Value:
-    return _inverse(fma(exp2_flushed(x * (-2 * _LOG2_E), target), 0.5, 0.5), target)
+    return _inverse(fma(exp2_flushed(x * (-2 * LOG2_E), target), 0.5, 0.5), target)
 
 
 def logistic(x: Value, target: Target) -> Value:
-    return _inverse(exp2_flushed(x * -_LOG2_E, target) + 1.0, target)
+    return _inverse(exp2_flushed(x * -LOG2_E, target) + 1.0, target)
 
 
 def _inverse(x: Value, target: Target) -> Value:

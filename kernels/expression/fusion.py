@@ -1,4 +1,4 @@
-"""Builds a `Expression` by following a dispatch's tensors back to memory."""
+"""Builds an `Expression` by following a dispatch's tensors back to memory."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -187,7 +187,7 @@ class Fuser:
 
     def _compute(self, tensor: Tensor, indices: Indices) -> int:
         op = self._dispatch.producer(tensor.id)
-        if (view := view_of(self._dispatch, tensor.id)) is not None:
+        if (view := _view_of(self._dispatch, tensor.id)) is not None:
             return self.add(Read(tensor.dtype, view.buffer, self.locate(view, indices)))
         if isinstance(op, Empty):
             return self.add(bodies.Literal.of(tensor.dtype, 0))
@@ -209,7 +209,7 @@ class Fuser:
             case bodies.LoopIndex(loop=loop):
                 return self.add(Position(INDEX, Layout.of(loops[loop], self._rank)))
             case bodies.Extract(tensor_id=tensor_id, operands=operands):
-                view = view_of(self._dispatch, tensor_id) or self._rearranged(tensor_id)
+                view = _view_of(self._dispatch, tensor_id) or self._rearranged(tensor_id)
                 return self.add(Gather(step.dtype, view, tuple(placed[o] for o in operands)))
             case bodies.Apply(operands=operands):
                 return self.add(replace(step, operands=tuple(placed[o] for o in operands)))
@@ -218,15 +218,22 @@ class Fuser:
     def _rearranged(self, tensor_id: int) -> View:
         """Where a tensor lies that only moves whole rows of another, as a swap of axes does."""
         tensor = self._dispatch.tensor(tensor_id)
-        fuser = Fuser(self._dispatch, len(tensor.shape))
         with suppress(Declined):
-            read = fuser.step(fuser.element(tensor, axes(*range(len(tensor.shape)))))
+            expression, step = fuse_tensor(self._dispatch, tensor)
+            read = expression.steps[step]
             if isinstance(read, Read) and read.layout.strides[-1:] == (size(1),):
                 return View(read.buffer, read.layout.offset, tensor.shape, read.layout.strides)
         raise Declined("it gathers from a tensor that it also computes")
 
 
-def view_of(dispatch: Dispatch, tensor_id: int) -> View | None:
+def fuse_tensor(dispatch: Dispatch, tensor: Tensor) -> tuple[Expression, int]:
+    """An expression over the tensor's own axes, and its step that gives the element."""
+    fuser = Fuser(dispatch, len(tensor.shape))
+    step = fuser.element(tensor, axes(*range(len(tensor.shape))))
+    return fuser.finish(), step
+
+
+def _view_of(dispatch: Dispatch, tensor_id: int) -> View | None:
     """Where a tensor lies in memory, if it does. An inlined constant becomes a buffer."""
     match dispatch.producer(tensor_id):
         case Load(view=view):

@@ -6,28 +6,19 @@ is rounded by a `truncf`, which an expression also has before each discrete op, 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dtypes import BF16, F16, F32, F64, I8, I16, I32, DType
-from ridgeline.ir.dtypes import dtype as dtype_named
-from ridgeline.kernels.builder import (
-    Value,
-    apply,
-    compare,
-    constant,
-    from_elements,
-    minimum,
-    select,
-)
+from ridgeline.kernels.builder import Value, apply, compare, constant, from_elements, select
 from ridgeline.kernels.builder.memory import storage_type
 from ridgeline.kernels.builder.values import unify
 from ridgeline.kernels.expression import functions
+from ridgeline.kernels.expression.floats import FP8_FORMATS, decode_fp8, encode_fp8
 from ridgeline.kernels.expression.steps import LOGISTIC, ONE_PLUS_ERF, ONE_PLUS_TANH
 from ridgeline.kernels.hardware.nvidia.ptx import pack_halves
 from ridgeline.targets.gpus import Target
 
-_TO_FLOAT = ("arith.sitofp", "arith.uitofp")
+TO_FLOAT = ("arith.sitofp", "arith.uitofp")
 _FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     "arith.divf": functions.divide,
     "math.erf": functions.erf,
@@ -43,9 +34,6 @@ _FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     "math.isfinite": lambda x, _: abs(x) < math.inf,
 }
 
-_SIGN = 0x80
-_F32_MANTISSA_BITS, _F32_BIAS, _F32_INFINITY = 23, 127, 0x7F800000
-
 
 def carried_type(dtype: DType) -> DType:
     return F32 if dtype.is_float and dtype.bits < 32 else dtype
@@ -59,9 +47,9 @@ def stored_zero(dtype: DType) -> Value:
 def widen(value: Value) -> Value:
     """`value` in the type that its arithmetic is carried in."""
     if value.dtype == BF16:
-        return (apply("arith.extui", I32, value.bitcast(I16)) << 16).bitcast(F32)
+        return (value.bitcast(I16).to_unsigned(I32) << 16).bitcast(F32)
     if value.dtype in FP8_FORMATS:
-        return _decode_fp8(value)
+        return decode_fp8(value)
     return value.to(carried_type(value.dtype))
 
 
@@ -73,7 +61,7 @@ def round_to(value: Value, dtype: DType, target: Target) -> Value:
     if value.dtype == F64 and dtype.bits < F32.bits:
         value = _round_to_odd(value)
     if dtype in FP8_FORMATS:
-        return _encode_fp8(value, dtype)
+        return encode_fp8(value, dtype)
     if dtype == BF16 and target.backend == "cuda":
         return _round_in_pairs(value, dtype)
     return value.to(dtype)
@@ -84,14 +72,11 @@ def translate(
 ) -> Value:
     """The result of `step`. `declared` are its operands' types in the program."""
     match step.name:
-        case "arith.truncf" if (operands[0].dtype, step.dtype, target.backend) == (
-            F32,
-            F16,
-            "cuda",
-        ) and operands[0].vector_width:
-            # ptxas serialises the wgmmas whose accumulators are rounded one by one.
-            return _round_in_pairs(operands[0], F16)
         case "arith.truncf":
+            is_halved = (operands[0].dtype, step.dtype) == (F32, F16)
+            if is_halved and operands[0].vector_width and target.backend == "cuda":
+                # ptxas serialises the wgmmas whose accumulators are rounded one by one.
+                return _round_in_pairs(operands[0], F16)
             return round_to(operands[0], step.dtype, target)
         case "arith.extf":
             return widen(operands[0]).to(carried_type(step.dtype))
@@ -112,7 +97,7 @@ def translate(
     if step.name in functions.LIBRARY_FUNCTIONS:
         return functions.call_library(step.name, target, *wide)
     result = apply(step.name, carried_type(step.dtype), *wide)
-    return round_to(result, step.dtype, target) if step.name in _TO_FLOAT else result
+    return round_to(result, step.dtype, target) if step.name in TO_FLOAT else result
 
 
 def _select(condition: Value, if_true: Value, if_false: Value) -> Value:
@@ -151,63 +136,5 @@ def _round_in_pairs(value: Value, dtype: DType) -> Value:
     pairs = zip(elements[0::2], [*elements, elements[-1]][1::2], strict=False)
     words = [pack_halves(low, high, dtype) for low, high in pairs]
     halves = from_elements(words).bitcast(I16)
-    return (
-        halves[0] if value.vector_width is None else halves.slice(0, value.vector_width)
-    ).bitcast(dtype)
-
-
-@dataclass(frozen=True)
-class Fp8Format:
-    """`overflow` is the first code past the finite ones. Where NaN is `_SIGN`, there is no -0."""
-
-    mantissa_bits: int
-    bias: int
-    overflow: int
-    nan: int
-
-    @property
-    def dropped_bits(self) -> int:
-        return _F32_MANTISSA_BITS - self.mantissa_bits
-
-    @property
-    def has_negative_zero(self) -> bool:
-        return self.nan != _SIGN
-
-
-FP8_FORMATS = {
-    dtype_named("f8E4M3FN"): Fp8Format(3, 7, overflow=0x7F, nan=0x7F),
-    dtype_named("f8E5M2"): Fp8Format(2, 15, overflow=0x7C, nan=0x7E),
-    dtype_named("f8E4M3FNUZ"): Fp8Format(3, 8, overflow=_SIGN, nan=_SIGN),
-    dtype_named("f8E5M2FNUZ"): Fp8Format(2, 16, overflow=_SIGN, nan=_SIGN),
-}
-
-
-def _decode_fp8(value: Value) -> Value:
-    """Each GPU's own conversions cover only some formats, and saturate where MLIR overflows."""
-    form = FP8_FORMATS[value.dtype]
-    code = apply("arith.extui", I32, value.bitcast(I8))
-    size = code & ~_SIGN
-    bits = size << form.dropped_bits | (code & _SIGN) << 24
-    if form.nan == _SIGN:
-        bits = select(code == _SIGN, -1, bits)
-    elif form.nan == form.overflow:
-        bits = select(size == form.nan, -1, bits)
-    else:
-        bits = select(size >= form.overflow, bits | _F32_INFINITY, bits)
-    # The product moves the exponent to f32's bias, and normalises a subnormal number.
-    return bits.bitcast(F32) * 2.0 ** (_F32_BIAS - form.bias)
-
-
-def _encode_fp8(value: Value, to: DType) -> Value:
-    """Rounds an `f32` to nearest even."""
-    form, size = FP8_FORMATS[to], abs(value)
-    bits, dropped = size.bitcast(I32), form.dropped_bits
-    rounded = (bits + (2 ** (dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped
-    normal = minimum(rounded - (_F32_BIAS - form.bias << form.mantissa_bits), form.overflow)
-    # In a sum with this number, the last bit is worth the smallest subnormal.
-    anchor = constant(2.0 ** (1 - form.bias + dropped), F32)
-    subnormal = (size + anchor).bitcast(I32) - anchor.bitcast(I32)
-    code = select(size < 2.0 ** (1 - form.bias), subnormal, normal)
-    code = select(bits > _F32_INFINITY, form.nan, code)
-    signed = code | value.bitcast(I32) >> 24 & _SIGN
-    return (select(code == 0, 0, signed) if form.nan == _SIGN else signed).to(I8).bitcast(to)
+    bits = halves[0] if value.vector_width is None else halves.slice(0, value.vector_width)
+    return bits.bitcast(dtype)

@@ -23,6 +23,7 @@ from ridgeline.kernels.expression.steps import (
     Position,
     Read,
     Step,
+    renumbered,
 )
 
 _CASTS = ("arith.index_cast", "arith.index_castui", "arith.extsi", "arith.extui", "arith.trunci")
@@ -66,14 +67,14 @@ class Simplifier:
                 own = Apply(own.dtype, "arith.truncf", (placeholder,))
                 placed[position] = placeholder if own.dtype == F32 else self.add(own)
             else:
-                placed[position] = self.add(_renumbered(own, placed))
+                placed[position] = self.add(renumbered(own, placed))
         return placed[step]
 
     def extract(self, *roots: int) -> tuple[Expression, list[int]]:
         """The least expression that has these steps, and their positions there."""
         needed = Expression(tuple(self.steps), ()).needed_for(*roots)
         placed = {position: number for number, position in enumerate(needed)}
-        steps = tuple(_renumbered(self.steps[position], placed) for position in needed)
+        steps = tuple(renumbered(self.steps[position], placed) for position in needed)
         return Expression(steps, ()), [placed[root] for root in roots]
 
     def add(self, step: Step) -> int:
@@ -221,11 +222,13 @@ class Simplifier:
         numbers = [self.number(operand) for operand in step.operands]
         if None not in numbers:
             return self._constant(step, _FOLDED[step.predicate or step.name](*numbers))
+        if numbers.count(None) > 1:
+            return None
         at = numbers.index(None)
         match self.steps[step.operands[at]]:
-            case Apply(name="arith.select", operands=(condition, *arms)) if numbers.count(
-                None
-            ) == 1 and None not in map(self.number, arms):
+            case Apply(name="arith.select", operands=(condition, *arms)) if all(
+                self.number(arm) is not None for arm in arms
+            ):
                 before, after = step.operands[:at], step.operands[at + 1 :]
                 cases = (replace(step, operands=(*before, arm, *after)) for arm in arms)
                 return self.select(condition, *map(self.add, cases))
@@ -308,6 +311,12 @@ class Simplifier:
         return self._keep(Apply(I1, name, (second, self.true)))
 
 
+def pruned(expression: Expression, domain: Domain, *steps: int) -> tuple[Expression, list[int]]:
+    """The least expression that gives these steps, and their positions there."""
+    simplifier = Simplifier(domain)
+    return simplifier.extract(*(simplifier.copy(expression, step) for step in steps))
+
+
 def simplified(expression: Expression, domain: Domain) -> Expression:
     simplifier = Simplifier(domain, trusts_sizes=False)
     roots = [simplifier.copy(expression, write.step) for write in expression.writes]
@@ -319,9 +328,3 @@ def simplified(expression: Expression, domain: Domain) -> Expression:
 def divides_integers(expression: Expression) -> bool:
     names = (step.name for step in expression.steps if isinstance(step, Apply))
     return any(name in _QUOTIENTS + _REMAINDERS for name in names)
-
-
-def _renumbered(step: Step, placed: dict[int, int]) -> Step:
-    if isinstance(step, Apply | Gather):
-        return replace(step, operands=tuple(placed[operand] for operand in step.operands))
-    return step

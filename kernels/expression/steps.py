@@ -5,13 +5,13 @@ with their broadcasts, transposes and slices becomes one expression. `OPS` and `
 its steps may use.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ridgeline.errors import Declined
 from ridgeline.ir.bodies import Apply, Literal, ScalarArgument, SizeValue, needed_for
-from ridgeline.ir.dispatch import Buffer, Shape, View, loop_symbol
+from ridgeline.ir.dispatch import Buffer, Shape, View, loop_symbol, row_major_strides
 from ridgeline.ir.dtypes import BF16, F16, F32, F64, FP8, I1, I8, I16, I32, I64, INDEX, DType
 from ridgeline.ir.indexing import linear, linear_parts
 from ridgeline.ir.sizes import Size, SizeLike, size
@@ -37,6 +37,7 @@ OPS = frozenset(
 ONE_PLUS_ERF, ONE_PLUS_TANH, LOGISTIC = "one_plus_erf", "one_plus_tanh", "logistic"
 IDIOM_INSTRUCTIONS = {ONE_PLUS_ERF: 12, ONE_PLUS_TANH: 6, LOGISTIC: 6}
 
+FLOAT_CASTS = ("arith.extf", "arith.truncf")
 _FUNCTIONS = ("math.", "arith.div", "arith.rem")
 _FUNCTION_INSTRUCTIONS = 14
 
@@ -61,6 +62,14 @@ class Layout:
         if (parts := linear_parts(formula, rank)) is None:
             raise Declined("an indexing map is not linear in its loops")
         return Layout(*parts)
+
+    @staticmethod
+    def dense(shape: Shape) -> "Layout":
+        return Layout(size(0), row_major_strides(shape))
+
+    @property
+    def moving_axes(self) -> set[int]:
+        return {axis for axis, stride in enumerate(self.strides) if stride != 0}
 
     @property
     def formula(self) -> Size:
@@ -185,6 +194,21 @@ class Expression:
     def needed_for(self, *steps: int) -> list[int]:
         return needed_for(self.steps, steps)
 
+    @property
+    def moving_axes(self) -> list[set[int]]:
+        """For each step, those along which it may change."""
+        moving: list[set[int]] = []
+        for step in self.steps:
+            own = step.layout.moving_axes if isinstance(step, Read | Position) else set()
+            moving.append(own.union(*(moving[at] for at in getattr(step, "operands", ()))))
+        return moving
+
+    def varies(self, axis: int) -> bool:
+        return any(layout.strides[axis] != 0 for layout in self.layouts)
+
+    def regroup(self, groups: Sequence[Sequence[int]]) -> "Expression":
+        return self.with_layouts(lambda layout: layout.regroup(groups))
+
     def with_layouts(self, change: Callable[[Layout], Layout]) -> "Expression":
         """The same computation over another iteration space."""
         steps = tuple(
@@ -192,6 +216,13 @@ class Expression:
             for step in self.steps
         )
         return Expression(steps, tuple(replace(w, layout=change(w.layout)) for w in self.writes))
+
+
+def renumbered(step: Step, placed: Mapping[int, int] | Sequence[int]) -> Step:
+    """For another expression, in which its operands have been `placed`."""
+    if isinstance(step, Apply | Gather):
+        return replace(step, operands=tuple(placed[operand] for operand in step.operands))
+    return step
 
 
 def join_axes(axes: Iterable[int], shape: Shape, layouts: Sequence[Layout]) -> list[list[int]]:
@@ -236,10 +267,8 @@ def zero_beyond(
         moved = add(Apply(INDEX, "arith.muli", (inside, add(SizeValue(INDEX, stride)))))
         return add(Apply(INDEX, "arith.addi", (rest, moved)))
 
-    along, rank = (
-        size(loop_symbol(axis)),
-        max([axis + 1, *(len(at.strides) for at in expression.layouts)]),
-    )
+    along = size(loop_symbol(axis))
+    rank = max([axis + 1, *(len(at.strides) for at in expression.layouts)])
     index = add(Position(INDEX, Layout.of(along, rank)))
     inside = add(Apply(INDEX, "arith.minsi", (index, add(SizeValue(INDEX, extent - 1)))))
     placed: list[int] = []
@@ -250,10 +279,8 @@ def zero_beyond(
                 placed.append(add(Gather(old.dtype, flat, (clamped(old.layout),), in_range=True)))
             case Position():
                 placed.append(clamped(old.layout))
-            case Apply() | Gather():
-                placed.append(add(replace(old, operands=tuple(placed[at] for at in old.operands))))
             case _:
-                placed.append(add(old))
+                placed.append(add(renumbered(old, placed)))
     dtype = expression.steps[step].dtype
     exists, zero = add(Apply(I1, "arith.cmpi", (index, inside), "eq")), add(Literal.of(dtype, 0))
     result = add(Apply(dtype, "arith.select", (exists, placed[step], zero)))

@@ -13,14 +13,12 @@ from ridgeline.ir.dtypes import BF16, F16, F32, I16, I32, DType
 from ridgeline.kernels.builder import Value, add_all, constant, from_elements
 from ridgeline.kernels.expression.bit_fields import Field, FieldSum
 from ridgeline.kernels.expression.boxes import Box, Node, Point
-from ridgeline.kernels.expression.numerics import FP8_FORMATS, Fp8Format, round_to
+from ridgeline.kernels.expression.floats import EXPONENT_BIAS, FP8_FORMATS, MANTISSA_BITS, Fp8Format
+from ridgeline.kernels.expression.numerics import TO_FLOAT, round_to
 from ridgeline.kernels.expression.steps import Read
 from ridgeline.kernels.hardware.nvidia.ptx import and_xor, fma_pairs, permute_bytes
 
-_MANTISSA_BITS = {F16: 10, BF16: 7, F32: 23}
-_BIAS = {F16: 15, BF16: 127, F32: 127}
 _BOTH_HALVES = 0x10001
-_TO_FLOAT = ("arith.sitofp", "arith.uitofp")
 _ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf")
 
 
@@ -44,16 +42,16 @@ class UnpackingBox(Box):
         field, zero = parts
         word = self.word(field.word) >> field.low
         biased = self._masked(word, field.mask, _power_bits(F32) | field.flips).bitcast(F32)
-        exact = biased - self._integer(zero.plus(1 << _MANTISSA_BITS[F32])).to(F32)
+        exact = biased - self._integer(zero.plus(1 << MANTISSA_BITS[F32])).to(F32)
         return exact if _is_exact(number, dtype) else round_to(exact, dtype, self.kernel.target)
 
     def _whole_number(self, node: Node) -> FieldSum | None:
         """A float as the integer that it is rounded from."""
         step = self.expression.steps[node.step]
-        if not isinstance(step, Apply) or step.dtype not in _MANTISSA_BITS:
+        if not isinstance(step, Apply) or step.dtype not in (F16, BF16, F32):
             return None
         first, *others = self.operands(node)
-        if step.name in _TO_FLOAT:
+        if step.name in TO_FLOAT:
             return self.field_sum(first, signed=step.name == "arith.sitofp")
         literal = self.expression.steps[others[0].step] if step.name == "arith.subf" else None
         if isinstance(literal, Literal) and float(literal.number).is_integer():
@@ -97,7 +95,7 @@ class UnpackingBox(Box):
             return None
         (a, a_zero), (b, b_zero), power = first, second, _power_bits(dtype) * _BOTH_HALVES
         word, flips = self._side_by_side(a, b), a.flips | b.flips << 16
-        if a.width <= _MANTISSA_BITS[dtype]:
+        if a.width <= MANTISSA_BITS[dtype]:
             biased = and_xor(word, a.mask * _BOTH_HALVES, power | flips)
         else:
             # The top bit lands in the exponent, so it is taken apart, as the power or twice that.
@@ -137,10 +135,10 @@ class UnpackingBox(Box):
         if not (a and b and form and source == other and form.has_negative_zero):
             return None
         word = self._side_by_side(a, b)
-        shift = _MANTISSA_BITS[dtype] - form.mantissa_bits
+        shift = MANTISSA_BITS[dtype] - form.mantissa_bits
         magnitude = word >> 8 - shift & (0x7F << shift) * _BOTH_HALVES
         bits = magnitude | _beyond_finite(magnitude, form, shift) | word & 0x8000 * _BOTH_HALVES
-        return self._product(bits, _both(_BIAS[dtype] - form.bias, dtype), dtype)
+        return self._product(bits, _both(EXPONENT_BIAS[dtype] - form.bias, dtype), dtype)
 
     def _side_by_side(self, low: Field, high: Field) -> Value:
         """A word with a field at the bottom of each half. A byte is at the top as well."""
@@ -183,28 +181,28 @@ def _split(number: FieldSum, dtype: DType) -> tuple[Field, FieldSum] | None:
     if not number.added:
         return None
     field, zero = number.added[0], -replace(number, added=number.added[1:])
-    fits = field.width <= max(_MANTISSA_BITS[dtype], 8)
+    fits = field.width <= max(MANTISSA_BITS[dtype], 8)
     return (field, zero) if fits and _is_exact(zero.plus(_bias(field, dtype)), dtype) else None
 
 
 def _bias(field: Field, dtype: DType) -> int:
     """What the field has gained once it is a float."""
-    power = 1 << _MANTISSA_BITS[dtype]
-    return power if field.width <= _MANTISSA_BITS[dtype] else -power
+    power = 1 << MANTISSA_BITS[dtype]
+    return power if field.width <= MANTISSA_BITS[dtype] else -power
 
 
 def _is_exact(number: FieldSum, dtype: DType) -> bool:
-    return max(map(abs, number.bounds)) <= 2 << _MANTISSA_BITS[dtype]
+    return max(map(abs, number.bounds)) <= 2 << MANTISSA_BITS[dtype]
 
 
 def _power_bits(dtype: DType) -> int:
     """Of the power of two whose last bit is worth 1."""
-    return _BIAS[dtype] + _MANTISSA_BITS[dtype] << _MANTISSA_BITS[dtype]
+    return EXPONENT_BIAS[dtype] + MANTISSA_BITS[dtype] << MANTISSA_BITS[dtype]
 
 
 def _both(exponent: int, dtype: DType, *, is_negative: bool = False) -> Value:
     """A power of two in each half."""
-    bits = is_negative << 15 | _BIAS[dtype] + exponent << _MANTISSA_BITS[dtype]
+    bits = is_negative << 15 | EXPONENT_BIAS[dtype] + exponent << MANTISSA_BITS[dtype]
     return constant(bits * _BOTH_HALVES)
 
 

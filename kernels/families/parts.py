@@ -10,6 +10,7 @@ from ridgeline.ir.dispatch import (
     Load,
     Op,
     Store,
+    Tensor,
     View,
     live_ops,
     operands_of,
@@ -18,8 +19,8 @@ from ridgeline.ir.dispatch import (
 )
 from ridgeline.ir.sizes import product, size
 from ridgeline.kernels.families.estimates import Features
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant, scratch_buffer
-from ridgeline.kernels.families.variants import expected_variant
+from ridgeline.kernels.families.family import Family, Launch, Regime, Request, scratch_buffer
+from ridgeline.kernels.families.variants import choose_variants, expected_variant
 from ridgeline.targets.gpus import Target
 
 
@@ -32,8 +33,10 @@ class Part:
 
     @staticmethod
     def of(
-        family: Family[Any, Any], problem: Any, variants: Sequence[Variant[Any]], request: Request
+        family: Family[Any, Any], problem: Any, request: Request, regime: Regime[Any] | None = None
     ) -> "Part":
+        """In the family's own regimes by default."""
+        variants = choose_variants(family, problem, request, [regime] if regime else None)
         expected = expected_variant(variants, request)
         plan = family.plan(problem, variants, request.target)
         return Part(plan, family.time_us(problem, expected.schedule, request))
@@ -70,18 +73,26 @@ class InParts(Family[Sequence[Part], NoSchedule]):
         return Features(other_us=sum(part.time_us for part in problem))
 
 
+def storing(dispatch: Dispatch, *stores: Store) -> Dispatch:
+    """The work that these stores need, in place of its own."""
+    work = (op for op in dispatch.ops if not isinstance(op, Store))
+    return replace(dispatch, ops=live_ops([*work, *stores]))
+
+
 def cut(dispatch: Dispatch, last: Op, scratch_numbers: Iterator[int]) -> tuple[Dispatch, Dispatch]:
     """The work up to `last`, which stores its results in scratch, and the rest that loads them."""
     at, used = dispatch.ops.index(last), {t for op in dispatch.ops for t in operands_of(op)}
-    views = {}
-    for result in (result for result in results_of(last) if result.id in used):
-        buffer = scratch_buffer(next(scratch_numbers), result.dtype, product(result.shape))
-        views[result] = View(buffer, size(0), result.shape, row_major_strides(result.shape))
-    earlier = (op for op in dispatch.ops[:at] if not isinstance(op, Store))
-    head = [*earlier, last, *(Store(*stored) for stored in views.items())]
+    results = (result for result in results_of(last) if result.id in used)
+    views = {result: scratch_view(next(scratch_numbers), result) for result in results}
+    head = storing(dispatch, *(Store(*stored) for stored in views.items()))
     rest = list(dispatch.ops)
     rest[at : at + 1] = (Load(*loaded) for loaded in views.items())
-    return replace(dispatch, ops=live_ops(head)), replace(dispatch, ops=live_ops(rest))
+    return head, replace(dispatch, ops=live_ops(rest))
+
+
+def scratch_view(number: int, like: Tensor | View) -> View:
+    buffer = scratch_buffer(number, like.dtype, product(like.shape))
+    return View(buffer, size(0), like.shape, row_major_strides(like.shape))
 
 
 def _holding(launch: Launch, rewritten: Set[Buffer]) -> Launch:

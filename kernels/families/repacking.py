@@ -43,7 +43,7 @@ def _copy(source: Source, packed: Matrix) -> ElementwiseProblem:
     matrix, order = source.matrix, _memory_order(source.matrix, packed.is_k_major)
     read = Read(matrix.buffer.dtype, matrix.buffer, matrix.layout)
     expression = Expression((read,), (Write(0, packed.buffer, packed.layout),))
-    expression = expression.with_layouts(lambda at: at.regroup([[axis] for axis in order]))
+    expression = expression.regroup([[axis] for axis in order])
     return ElementwiseProblem.of(tuple(source.shape[axis] for axis in order), expression)
 
 

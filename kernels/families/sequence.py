@@ -11,13 +11,12 @@ from itertools import count
 from typing import Any
 
 from ridgeline.errors import Declined, Overwrites
-from ridgeline.ir.dispatch import Dispatch, Load, Op, Softmax, Store, live_ops
+from ridgeline.ir.dispatch import Dispatch, Load, Op, Softmax
 from ridgeline.kernels.families.attention.matching import is_attention
 from ridgeline.kernels.families.family import Family, Request
-from ridgeline.kernels.families.parts import InParts, Part, cut
+from ridgeline.kernels.families.parts import InParts, Part, cut, storing
 from ridgeline.kernels.families.scratch import SEQUENCE_SCRATCH
 from ridgeline.kernels.families.sliding import PADDING_FORM
-from ridgeline.kernels.families.variants import choose_variants
 
 
 class KernelSequence(InParts):
@@ -49,8 +48,7 @@ class KernelSequence(InParts):
         for family in self._families:
             try:
                 if (problem := family.checked_match(dispatch, request)) is not None:
-                    variants = choose_variants(family, problem, request)
-                    parts.append(Part.of(family, problem, variants, request))
+                    parts.append(Part.of(family, problem, request))
             except Overwrites:
                 raise  # The whole dispatch is then offered again, with a snapshot.
             except Declined:
@@ -78,5 +76,4 @@ def _by_result(dispatch: Dispatch) -> list[Dispatch]:
     loaded = {op.view.buffer for op in dispatch.ops if isinstance(op, Load)}
     if any(store.view.buffer in loaded for store in stores):
         raise Overwrites("one of its results overwrites what another is computed from")
-    work = [op for op in dispatch.ops if not isinstance(op, Store)]
-    return [replace(dispatch, ops=live_ops([*work, store])) for store in stores]
+    return [storing(dispatch, store) for store in stores]

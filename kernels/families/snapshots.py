@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ridgeline.errors import Overwrites
-from ridgeline.ir.dispatch import Dispatch, Load, View, row_major_strides
-from ridgeline.ir.sizes import product, size
+from ridgeline.ir.dispatch import Dispatch, Load
 from ridgeline.kernels.expression.steps import Expression, Layout, Read, Write
 from ridgeline.kernels.families.elementwise.family import default_launch, default_launch_us
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
-from ridgeline.kernels.families.family import Family, Launch, Request, Variant, scratch_buffer
+from ridgeline.kernels.families.family import Family, Launch, Request, Variant
+from ridgeline.kernels.families.parts import scratch_view
 from ridgeline.kernels.families.scratch import SNAPSHOT_SCRATCH
 from ridgeline.targets.gpus import Target
 
@@ -53,12 +53,10 @@ def _match(
     ops, snapshots = list(dispatch.ops), list[ElementwiseProblem]()
     for position, op in enumerate(ops):
         if isinstance(op, Load) and op.view.buffer.id in copied:
-            source, shape = op.view, op.view.shape
-            buffer = scratch_buffer(SNAPSHOT_SCRATCH + len(snapshots), source.dtype, product(shape))
-            copy = View(buffer, size(0), shape, row_major_strides(shape))
+            source, copy = op.view, scratch_view(SNAPSHOT_SCRATCH + len(snapshots), op.view)
             read = Read(source.dtype, source.buffer, Layout(source.offset, source.strides))
-            write = Write(0, buffer, Layout(copy.offset, copy.strides))
-            snapshots.append(ElementwiseProblem.of(shape, Expression((read,), (write,))))
+            write = Write(0, copy.buffer, Layout.dense(copy.shape))
+            snapshots.append(ElementwiseProblem.of(copy.shape, Expression((read,), (write,))))
             ops[position] = replace(op, view=copy)
     problem = family.checked_match(
         replace(dispatch, ops=tuple(ops)) if snapshots else dispatch, request

@@ -72,10 +72,6 @@ class Instruction:
     def depth(self) -> int:
         return self.k.extent * self.run
 
-    @property
-    def accumulators_per_lane(self) -> int:
-        return len(self.c_rows.offsets) * len(self.c_columns.offsets)
-
 
 def _mma_sync(dtype: DType) -> Instruction:
     """m16n8, by 32 bytes of K. Each four lanes share a row."""

@@ -17,12 +17,15 @@ from ridgeline.kernels.builder import (
     add_all,
     allocate_shared,
     as_value,
+    assign,
     loop_while,
+    minimum,
     select,
+    values_of,
     when,
 )
+from ridgeline.kernels.hardware.nvidia.ptx import lanes_that_agree
 from ridgeline.kernels.hardware.nvidia.synchronization import cluster_barrier, gather_in_cluster
-from ridgeline.kernels.hardware.nvidia.votes import lanes_that_agree
 
 T = TypeVar("T")
 State: TypeAlias = Sequence[Value]
@@ -51,12 +54,21 @@ def reduce_lanes(
     reduced, distance = [Variable(value) for value in state], Variable(as_value(nearest))
     # LLVM unrolls this where the limits are known.
     for _ in loop_while(lambda: distance.value < limit, carry=[distance, *reduced]):
-        ours = [variable.value for variable in reduced]
+        ours = values_of(reduced)
         theirs = [kernel.shuffle(value, "xor", distance.value) for value in ours]
-        for variable, value in zip(reduced, merge(ours, theirs), strict=True):
-            variable.value = value
+        assign(reduced, merge(ours, theirs))
         distance.value *= 2
-    return [variable.value for variable in reduced]
+    return values_of(reduced)
+
+
+def reduce_wave(kernel: Kernel, combine: Callable[[Value, Value], Value], value: Value) -> Value:
+    wave = kernel.target.wave_size
+    return reduce_lanes(kernel, lambda a, b: [combine(*a, *b)], [value], 1, wave)[0]
+
+
+def uniform(kernel: Kernel, value: Value) -> Value:
+    """`value`, in which a wave's lanes agree. The shuffle tells the compilers so."""
+    return kernel.shuffle(value, "idx", 0)
 
 
 def scan_lanes(kernel: Kernel, merge: Merge, state: State, nearest: int = 1) -> State:
@@ -141,11 +153,6 @@ def _exchange(kernel: Kernel, state: State, groups: int, group: int, columns: in
     return found
 
 
-def wave_scan(kernel: Kernel, value: Value) -> Value:
-    """The sum over this lane and those below it."""
-    return scan_lanes(kernel, lambda a, b: [a[0] + b[0]], [value])[0]
-
-
 def matching_lanes(kernel: Kernel, value: Value, bits: int) -> Value:
     """A bit for each lane of the wave whose `value` has the same lowest `bits`."""
     if kernel.target.backend == "cuda":
@@ -167,7 +174,7 @@ def gather_waves(kernel: Kernel, threads: int, state: State) -> list[Memory]:
     return arrays
 
 
-def across_waves(kernel: Kernel, threads: int, value: Value) -> tuple[Value, Value]:
+def _across_waves(kernel: Kernel, threads: int, value: Value) -> tuple[Value, Value]:
     """The sums of one value a wave, over the earlier waves and over all of them."""
     wave, (array,) = kernel.target.wave_size, gather_waves(kernel, threads, [value])
     values = array.load(0, threads // wave).elements()
@@ -178,14 +185,21 @@ def across_waves(kernel: Kernel, threads: int, value: Value) -> tuple[Value, Val
 
 def workgroup_scan(kernel: Kernel, threads: int, value: Value) -> tuple[Value, Value]:
     """The sums over the earlier threads and over all of them."""
-    through = wave_scan(kernel, value)
+    (through,) = scan_lanes(kernel, lambda a, b: [a[0] + b[0]], [value])
     in_wave = kernel.shuffle(through, "idx", kernel.target.wave_size - 1)
-    before_wave, total = across_waves(kernel, threads, in_wave)
+    before_wave, total = _across_waves(kernel, threads, in_wave)
     return before_wave + through - value, total
 
 
 def workgroup_total(kernel: Kernel, threads: int, value: Value) -> Value:
     """Also a barrier."""
-    wave = kernel.target.wave_size
-    (in_wave,) = reduce_lanes(kernel, lambda a, b: [a[0] + b[0]], [value], 1, wave)
-    return across_waves(kernel, threads, in_wave)[1]
+    return _across_waves(kernel, threads, reduce_wave(kernel, operator.add, value))[1]
+
+
+def first_thread_where(kernel: Kernel, threads: int, condition: Value) -> Value:
+    """Or `threads`, if it holds in none. It is a barrier."""
+    in_wave = reduce_wave(kernel, minimum, select(condition, kernel.thread(), threads))
+    (array,) = gather_waves(kernel, threads, [in_wave])
+    first = reduce_tree(minimum, array.load(0, threads // kernel.target.wave_size).elements())
+    kernel.barrier()
+    return first

@@ -18,12 +18,14 @@ from ridgeline.kernels.builder import (
     Value,
     Variable,
     as_value,
+    assign,
     constant,
     from_elements,
     loop,
     maximum,
     minimum,
     select,
+    values_of,
     when,
 )
 from ridgeline.kernels.builder.kernel import coordinates
@@ -158,8 +160,7 @@ class ThreadLoader(ABC):
 
     def _carry(self, fetched: Sequence[Value]) -> None:
         self.carried = self.carried or [Variable(value) for value in fetched]
-        for held, value in zip(self.carried, fetched, strict=True):
-            held.value = value
+        assign(self.carried, fetched)
 
     def _places(self, down: Operand, along_k: Operand) -> Iterator[tuple[Value, Value, Value]]:
         """Each piece's row and K in the operand, and whether it lies within the operand's K."""
@@ -303,11 +304,11 @@ class UnpackingLoader(ThreadLoader):
         self._carry([value for box, _ in self._pieces(down, along_k) for value in box.load()])
 
     def fill(self, stage: Value, down: Operand = 0, along_k: Operand = 0) -> None:
-        self._unpack([variable.value for variable in self.carried], stage, down, along_k)
+        self._unpack(values_of(self.carried), stage, down, along_k)
 
     def fill_after_fetching(self, stage: Value, along_k: Value, has_next: Value) -> None:
         """The next tile's loads are in flight while this one is unpacked."""
-        fetched = [variable.value for variable in self.carried]
+        fetched = values_of(self.carried)
         with when(has_next, carry=self.carried):
             self.fetch(along_k=along_k + 1)
         self._unpack(fetched, stage, 0, along_k)

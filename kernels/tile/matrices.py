@@ -238,7 +238,7 @@ class Epilogue:
     def transposed(self) -> "Epilogue":
         rows = range(len(self.batch), len(self.batch) + len(self.rows))
         order = (*range(rows.start), *range(rows.stop, rows.stop + len(self.columns)), *rows)
-        expression = self.expression.with_layouts(lambda at: at.regroup([[n] for n in order]))
+        expression = self.expression.regroup([[n] for n in order])
         return Epilogue(expression, self.batch, self.columns, self.rows)
 
     def staging_columns(self, tile_columns: int) -> int | None:

@@ -2,9 +2,15 @@
 
 from dataclasses import dataclass
 
-from ridgeline.ir.dtypes import I32
-from ridgeline.kernels.builder import Value, Variable, constant, select
+from ridgeline.ir.dtypes import I8, I32
+from ridgeline.kernels.builder import Value, Variable, allocate_shared, constant, select
 from ridgeline.kernels.hardware.nvidia.synchronization import MBarrier, publish_barriers
+from ridgeline.kernels.tile.shared import TILE_ALIGNMENT
+
+
+def allocate_stages(count_bytes: int) -> Value:
+    """The first address in so much shared memory at which a swizzled tile can start."""
+    return (allocate_shared(I8, count_bytes).address() + TILE_ALIGNMENT - 1) & -TILE_ALIGNMENT
 
 
 @dataclass(frozen=True)

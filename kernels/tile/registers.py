@@ -13,9 +13,11 @@ from ridgeline.kernels.builder import (
     Value,
     Variable,
     as_value,
+    assign,
     concatenate,
     constant,
     from_elements,
+    values_of,
 )
 from ridgeline.kernels.builder.memory import storage_type
 from ridgeline.kernels.expression.numerics import round_to
@@ -70,7 +72,7 @@ class RegisterTile:
 
     @property
     def vectors(self) -> list[Value]:
-        return [variable.value for variable in self.variables]
+        return values_of(self.variables)
 
     def __getitem__(self, offsets: tuple[int, int]) -> Value:
         row, column = offsets
@@ -78,8 +80,7 @@ class RegisterTile:
         return vector[self.columns.layout.offsets.index(column)]
 
     def assign(self, other: RegisterTile) -> None:
-        for variable, vector in zip(self.variables, other.vectors, strict=True):
-            variable.value = vector
+        assign(self.variables, other.vectors)
 
     def split(self, columns: Side) -> list[RegisterTile]:
         """From left to right, as tiles that each have these `columns`."""
@@ -150,5 +151,4 @@ class RegisterOperand:
         return [block for blocks in self.slices for block in blocks]
 
     def assign(self, other: RegisterOperand) -> None:
-        for ours, theirs in zip(self.variables, other.variables, strict=True):
-            ours.value = theirs.value
+        assign(self.variables, values_of(other.variables))

@@ -17,6 +17,9 @@ LINE_BYTES = 128
 # The swizzle repeats after eight lines, so a tile that the hardware reads starts on this boundary.
 TILE_ALIGNMENT = 8 * LINE_BYTES
 
+# What an allocation of such tiles takes beside them: to reach that boundary, and as much again for
+# barriers and the copies of tensor maps.
+OVERHEAD_BYTES = 2 * TILE_ALIGNMENT
 # A warp's results leave through slots of this size.
 STAGING_ROWS = 16
 STAGING_SLOT_BYTES = STAGING_ROWS * LINE_BYTES

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ridgeline.ir.dtypes import I64, DType
-from ridgeline.kernels.builder import Value, Variable, fma
+from ridgeline.kernels.builder import Value, Variable, assign, fma, values_of
 from ridgeline.kernels.hardware.matrix_cores import WGMMA_PART, LaneLayout
 from ridgeline.kernels.hardware.nvidia.wgmma import (
     BLOCK_ROWS,
@@ -79,7 +79,7 @@ class WarpgroupProduct:
         if isinstance(a, SharedOperand):
             slices, is_k_major = a.slices(self._rows.layout.extent), a.tile.is_k_major
         else:
-            slices, is_k_major = [[block.value for block in each] for each in a.slices], True
+            slices, is_k_major = [values_of(each) for each in a.slices], True
         terms = [
             Term(number, block, right)
             for blocks, (right,) in zip(slices, b.slices(1), strict=True)
@@ -118,9 +118,8 @@ class WarpgroupProduct:
 
     @property
     def _values(self) -> list[Value]:
-        return [variable.value for variable in self.variables]
+        return values_of(self.variables)
 
     def _assign(self, values: Sequence[Value]) -> None:
         self.variables = self.variables or [Variable(value) for value in values]
-        for variable, value in zip(self.variables, values, strict=True):
-            variable.value = value
+        assign(self.variables, values)

@@ -8,7 +8,14 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from ridgeline.ir.dtypes import F32, I32, dtype
-from ridgeline.kernels.builder import Operand, Value, Variable, concatenate, from_elements
+from ridgeline.kernels.builder import (
+    Operand,
+    Value,
+    Variable,
+    concatenate,
+    from_elements,
+    values_of,
+)
 from ridgeline.kernels.builder.memory import SHARED, load_from
 from ridgeline.kernels.hardware.matrix_cores import Instruction, LaneLayout
 from ridgeline.kernels.hardware.mma import first_position, multiply_add
@@ -134,22 +141,20 @@ class WaveProduct:
         """Goes to and fro, so that each instruction shares an operand with the one before."""
         for i, a in enumerate(a_blocks):
             for j, b in list(enumerate(b_blocks))[:: -1 if i % 2 else 1]:
-                sums = self.variables[i * len(b_blocks) + j]
-                sums.value = multiply_add(self._unit, a, b, sums.value)
+                accumulators = self.variables[i * len(b_blocks) + j]
+                accumulators.value = multiply_add(self._unit, a, b, accumulators.value)
 
     def add(self, a: RegisterOperand, b: OperandReader, stage: Value) -> WaveProduct:
         """Adds `a` times the transpose of the tile in `stage`."""
         for number, blocks in enumerate(a.slices):
-            self.add_slice(
-                [each.value for each in blocks], b.read(stage, number * self._unit.depth)
-            )
+            self.add_slice(values_of(blocks), b.read(stage, number * self._unit.depth))
         return self
 
     @property
     def result(self) -> RegisterTile:
         elements = {
-            place: sums.value[number]
-            for sums, places in zip(self.variables, self._places, strict=True)
+            place: accumulators.value[number]
+            for accumulators, places in zip(self.variables, self._places, strict=True)
             for number, place in enumerate(places)
         }
         return RegisterTile.of(*self._sides, elements)

@@ -24,7 +24,7 @@ from ridgeline.kernels.builder import (
     when,
 )
 from ridgeline.kernels.builder.kernel import coordinates, flat_grid, flat_workgroup
-from ridgeline.kernels.families.attention.problem import Mask
+from ridgeline.kernels.families.attention.problem import Band, Mask
 from ridgeline.kernels.families.attention.schedule import BLOCK_LISTS, Tiling
 from ridgeline.kernels.families.attention.visibility import Queries
 from ridgeline.kernels.families.family import Launch, scratch_buffer
@@ -61,19 +61,14 @@ class BlockLists:
     @cached_property
     def shape(self) -> Shape:
         """The problem's batch and its tiles of queries, or 1 where they all have the same list."""
-        problem, band = self.tiling.problem, self.tiling.problem.scores.band
-        batch = (
-            extent if self.varies(at) else sizes.size(1) for at, extent in enumerate(problem.batch)
-        )
-        by_query = self.varies(-2) or band.low is not None or band.high is not None
+        problem, varies = self.tiling.problem, self.mask.expression.varies
+        batch = (extent if varies(at) else sizes.size(1) for at, extent in enumerate(problem.batch))
+        by_query = varies(-2) or problem.scores.band != Band()
         return (*batch, self.tiling.query_tiles if by_query else sizes.size(1))
 
     @cached_property
     def buffer(self) -> Buffer:
         return scratch_buffer(BLOCK_LISTS, I32, sizes.product(self.shape) * self._pitch)
-
-    def varies(self, axis: int) -> bool:
-        return any(layout.strides[axis] != 0 for layout in self.mask.expression.layouts)
 
     def start(self, kernel: Kernel, batch: Sequence[Value], query_tile: Value) -> Value:
         point = (*batch[: len(self.shape) - 1], query_tile)
@@ -116,7 +111,8 @@ class _Scan:
         self.queries = Queries.of(kernel, self.tiling, query_tile)
 
         problem, keys = self.tiling.problem, self.tiling.schedule.tile_n
-        self.rows = min(self.tiling.tile_queries, problem.queries.high) if lists.varies(-2) else 1
+        by_query = lists.mask.expression.varies(-2)
+        self.rows = min(self.tiling.tile_queries, problem.queries.high) if by_query else 1
         self.width = self._points(constant(0)).widest_run(_WIDEST_RUN)
         # With few rows a lane takes two runs of each, to have enough loads in flight.
         runs = keys // self.width // (2 if self.rows < _RUNS_AT_ONCE else 1)
@@ -155,11 +151,8 @@ class _Scan:
 
     def _survey(self, block: Value) -> tuple[Value, Value]:
         """What the block holds, and 1 if it has an anchor: a key that all queries see unchanged."""
-        kernel, keys, lane = (
-            self.kernel,
-            self.tiling.schedule.tile_n,
-            self.kernel.thread() % self.lanes,
-        )
+        kernel, keys = self.kernel, self.tiling.schedule.tile_n
+        lane = kernel.thread() % self.lanes
         starts = [
             lane % self.along * self.width + at for at in range(0, keys, self.along * self.width)
         ]

@@ -61,7 +61,6 @@ _DECODE_BATCHES = (1, 32)
 
 class Attention(Family[AttentionProblem, AttentionSchedule]):
     schedule_type = AttentionSchedule
-    forms = matching.FORMS
     footprint: type[Footprint]
 
     @abstractmethod

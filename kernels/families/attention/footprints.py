@@ -9,11 +9,9 @@ from typing import ClassVar
 from ridgeline.kernels.families.attention.problem import AttentionProblem
 from ridgeline.kernels.families.attention.schedule import AttentionSchedule, Tiling, padded, stored
 from ridgeline.kernels.hardware.matrix_cores import Instruction, chained_instruction
-from ridgeline.kernels.tile.shared import STAGING_SLOT_BYTES, SharedTile
+from ridgeline.kernels.tile.shared import OVERHEAD_BYTES, STAGING_SLOT_BYTES, SharedTile
 from ridgeline.targets.gpus import Target
 
-# Tiles start on 1024 bytes and the allocation on 16. Barriers and map copies take another 1024.
-_OVERHEAD_BYTES = 2048
 _MOST_STAGES = 8
 # By the number of consumers: the registers of a producer's thread and of a consumer's.
 _REALLOCATED = {2: (24, 240), 3: (32, 160)}
@@ -123,7 +121,7 @@ class HopperFootprint(Footprint):
 
     @property
     def shared_bytes(self) -> int:
-        return self.barriers_offset + _OVERHEAD_BYTES
+        return self.barriers_offset + OVERHEAD_BYTES
 
     def rules(self) -> dict[str, bool]:
         s, p = self.schedule, self.problem
@@ -136,7 +134,7 @@ class HopperFootprint(Footprint):
             "a tile has at most 256 rows": s.tile_m <= 256,
             "there are two to eight stages": 2 <= s.stages <= _MOST_STAGES,
             "the stages must fit in shared memory": self._room >= 0,
-            "scores, weights and sums must fit in registers": (
+            "scores, weights and accumulators must fit in registers": (
                 registers <= (self.consumer_registers or 255)
             ),
             "TMA cannot pack queries that are broadcast": (
@@ -148,7 +146,7 @@ class HopperFootprint(Footprint):
     def _room(self) -> int:
         """Beside one stage of Q and those of K and V."""
         q, k, v = (tile.bytes for tile in self.tiles)
-        needed = _OVERHEAD_BYTES + q + self.schedule.stages * (k + v)
+        needed = OVERHEAD_BYTES + q + self.schedule.stages * (k + v)
         return self.target.shared_bytes_per_workgroup - needed
 
     @property

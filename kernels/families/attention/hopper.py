@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ridgeline.ir.dispatch import Buffer
-from ridgeline.ir.dtypes import F32, I8
+from ridgeline.ir.dtypes import F32
 from ridgeline.ir.sizes import Size, minimum
-from ridgeline.kernels.builder import Kernel, Value, Variable, allocate_shared, constant, loop, when
+from ridgeline.kernels.builder import Kernel, Value, Variable, constant, loop, when
 from ridgeline.kernels.families.attention.footprints import HopperFootprint
 from ridgeline.kernels.families.attention.results import finish, start
 from ridgeline.kernels.families.attention.schedule import Tiling, padded
@@ -25,10 +25,10 @@ from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.epilogue import EpilogueTile
 from ridgeline.kernels.tile.loaders import TmaLoader
 from ridgeline.kernels.tile.matrices import Source
-from ridgeline.kernels.tile.pipeline import PipelineState, Ring
+from ridgeline.kernels.tile.pipeline import PipelineState, Ring, allocate_stages
 from ridgeline.kernels.tile.registers import RegisterOperand, RegisterTile
 from ridgeline.kernels.tile.scheduler import persistent_tiles
-from ridgeline.kernels.tile.shared import STAGING_SLOT_BYTES, TILE_ALIGNMENT
+from ridgeline.kernels.tile.shared import STAGING_SLOT_BYTES
 from ridgeline.kernels.tile.warp_store import WarpStore, stores_by_tma
 from ridgeline.kernels.tile.warpgroup_products import (
     SharedOperand,
@@ -83,8 +83,7 @@ class HopperAttentionKernel:
         self.consumer = self.warp // 4 - 1
         *self.maps, result_map = workgroup_maps(kernel, maps, MAPS_PER_WORKGROUP)
 
-        allocation = allocate_shared(I8, footprint.shared_bytes)
-        free = (allocation.address() + TILE_ALIGNMENT - 1) & -TILE_ALIGNMENT
+        free = allocate_stages(footprint.shared_bytes)
         self.barriers = free + footprint.barriers_offset
         streams, depths = [], (padded(problem.depth), padded(problem.depth), schedule.tile_n)
         for at, (tile, stages) in enumerate(zip(footprint.tiles, footprint.stages, strict=True)):
@@ -136,25 +135,25 @@ class HopperAttentionKernel:
         products = WarpgroupProduct(self.rows, self.keys).add(q, k.acquire()).wait(pending=0)
         k.release()
         weights = self._as_operand(softmax.update(score(tile, block, products.result))[0])
-        sums = RegisterTile.zeros(self.rows, self.store.columns, F32)
+        accumulators = RegisterTile.zeros(self.rows, self.store.columns, F32)
 
-        carry = [*softmax.variables, *sums.variables, *weights.variables]
+        carry = [*softmax.variables, *accumulators.variables, *weights.variables]
         carry += [*k.state.variables, *v.state.variables]
         for step in loop(1, tile.steps, carry=carry, rolled=True):
             block, keys = tile.block(step), k.acquire()
-            with self._turn():
+            with self._ping_pong():
                 products = WarpgroupProduct(self.rows, self.keys).add(q, keys)
-                weighted = WarpgroupProduct.onto(sums).add(weights, v.acquire())
+                weighted = WarpgroupProduct.onto(accumulators).add(weights, v.acquire())
             products.wait(pending=1)
             k.release()
             next_weights, shrink = softmax.update(score(tile, block, products.result))
             weighted.wait(pending=0)
             v.release()
-            sums.assign(rescale(weighted.result, shrink))
+            accumulators.assign(rescale(weighted.result, shrink))
             weights.assign(self._as_operand(next_weights))
 
         self.q.release()
-        weighted = WarpgroupProduct.onto(sums).add(weights, v.acquire()).wait(pending=0)
+        weighted = WarpgroupProduct.onto(accumulators).add(weights, v.acquire()).wait(pending=0)
         v.release()
         return softmax, weighted.result
 
@@ -164,12 +163,12 @@ class HopperAttentionKernel:
         start(self.kernel, self.tiling)
         self._all_ready.arrive_and_wait()
         with when(self.consumer == self.footprint.consumers - 1):
-            self._pass_turn()
+            self._signal_next_consumer()
         sent = [self.store.subtiles_sent]
         for tile in self._tiles(self.streams, carry=sent):
             finish(tile, *self._attend(tile), self._store, carry=sent)
         with when(self.consumer == 0):
-            self._await_turn()
+            self._wait_for_previous_consumer()
         self.store.drain()
 
     def _store(self, points: EpilogueTile, result: RegisterTile) -> None:
@@ -216,17 +215,17 @@ class HopperAttentionKernel:
         return weights.as_operand(WGMMA_PART, self.tiling.problem.dtype, self.kernel.target)
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _ping_pong(self) -> Iterator[None]:
         """The consumers start their products in turn, so one's softmax hides under another's."""
-        self._await_turn()
+        self._wait_for_previous_consumer()
         yield
-        self._pass_turn()
+        self._signal_next_consumer()
 
-    def _await_turn(self) -> None:
+    def _wait_for_previous_consumer(self) -> None:
         if self.tiling.schedule.ping_pong:
             NamedBarrier(_PING_PONG + self.consumer, 2 * WARPGROUP).arrive_and_wait()
 
-    def _pass_turn(self) -> None:
+    def _signal_next_consumer(self) -> None:
         if self.tiling.schedule.ping_pong:
             following = (self.consumer + 1) % self.footprint.consumers
             NamedBarrier(_PING_PONG + following, 2 * WARPGROUP).arrive()

@@ -1,6 +1,6 @@
 """Recognises attention in a dispatch, and says which of its neighbours it takes in.
 
-Each axis of its `Reading` gets its role from what varies along it.
+Each axis of its `Products` gets its role from what varies along it.
 """
 
 from collections.abc import Sequence
@@ -8,27 +8,17 @@ from collections.abc import Sequence
 from ridgeline.errors import Declined, Overwrites
 from ridgeline.ir.attention import has_attention_op, spell_out
 from ridgeline.ir.bodies import Body, Extract, Literal, LoopIndex, Operand
-from ridgeline.ir.dispatch import (
-    Dispatch,
-    Load,
-    LoopNest,
-    Softmax,
-    collapsed_shape,
-    loop_symbol,
-)
+from ridgeline.ir.dispatch import Dispatch, Load, LoopNest, Softmax, collapsed_shape, loop_symbol
 from ridgeline.ir.dtypes import BF16, F16
 from ridgeline.ir.sizes import magnitude, product, size
 from ridgeline.kernels.expression.fusion import axes
 from ridgeline.kernels.expression.steps import Expression, Layout, Position, join_axes
-from ridgeline.kernels.families import contraction
 from ridgeline.kernels.families.attention.problem import HEAD_SIZES, AttentionProblem
-from ridgeline.kernels.families.attention.reading import Reading, find_products
+from ridgeline.kernels.families.attention.products import Products, find_products
 from ridgeline.kernels.families.attention.scores import read_scores
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
-from ridgeline.kernels.families.family import OpForm
-
-# IREE's op is spelled out before any family sees it.
-FORMS: Sequence[OpForm] = ()
+from ridgeline.kernels.families.epilogues import fuse_epilogue
+from ridgeline.kernels.families.factors import LARGEST_EXTENT, as_matrix, as_read
 
 _GROUP_SIZES = range(2, 65)
 
@@ -36,13 +26,12 @@ _GROUP_SIZES = range(2, 65)
 def recognize(dispatch: Dispatch) -> AttentionProblem | None:
     """None if the dispatch is not attention. Raises `Declined` for attention out of reach."""
     dispatch = spell_out(dispatch)
-    if (products := find_products(dispatch)) is None:
+    if (nests := find_products(dispatch)) is None:
         return None
-    reading = Reading(dispatch, *products)
-    problem = _arrange(reading, contraction.epilogue(dispatch, products[1]))
+    problem = _arrange(Products(dispatch, *nests), fuse_epilogue(dispatch, nests[1]))
     if problem.dtype not in (F16, BF16):
         raise Declined(f"fused attention takes f16 and bf16, not {problem.dtype}")
-    if max(problem.queries.low, problem.keys.low) > contraction.LARGEST_EXTENT:
+    if max(problem.queries.low, problem.keys.low) > LARGEST_EXTENT:
         raise Declined("its number of queries or keys does not fit 31 bits")
     operands = problem.q.buffer, problem.k.buffer, problem.v.buffer
     if {*operands, *problem.scores.expression.read_buffers} & {*problem.epilogue.written_buffers}:
@@ -120,10 +109,12 @@ def _rearranges(dispatch: Dispatch) -> bool:
     return all(map(only_moves, dispatch.nests)) or repeats(dispatch.nests[-1])
 
 
-def _group_and_queries(reading: Reading, layouts: Sequence[Layout]) -> tuple[list[int], list[int]]:
+def _group_and_queries(
+    products: Products, layouts: Sequence[Layout]
+) -> tuple[list[int], list[int]]:
     """Out of the axes that share their keys and values. The others of those join the batch."""
-    extents, scores = reading.extents, reading.scores
-    sharing = (n for n in reading.rows if not reading.k.varies(n) and not reading.v.varies(n))
+    extents, scores = products.extents, products.scores
+    sharing = (n for n in products.rows if not products.k.varies(n) and not products.v.varies(n))
     *outer, last = join_axes(sharing, extents, layouts) or [[]]
     counts = [(loops, product(extents[loop] for loop in loops).static) for loops in (*outer, last)]
     # IREE drops the axis of a lone query. A formula of the key alone is then its mask.
@@ -133,47 +124,47 @@ def _group_and_queries(reading: Reading, layouts: Sequence[Layout]) -> tuple[lis
     return next((loops for loops, count in reversed(counts[:-1]) if count), []), last
 
 
-def _arrange(reading: Reading, epilogue: Expression) -> AttentionProblem:
+def _arrange(products: Products, epilogue: Expression) -> AttentionProblem:
     """Sorts the parallel axes into the batch, the group, the queries and the width."""
-    q, k, v, scores, extents = reading.q, reading.k, reading.v, reading.scores, reading.extents
-    unused = (size(0),) * len(reading.depth)
+    q, k, v, scores, extents = products.q, products.k, products.v, products.scores, products.extents
+    unused = (size(0),) * len(products.depth)
     epilogue = epilogue.with_layouts(lambda at: Layout(at.offset, at.strides + unused))
-    width = v.in_memory_order([loop for loop in reading.parallel if loop not in reading.rows])
+    width = v.in_memory_order([loop for loop in products.parallel if loop not in products.rows])
     if any(factor.varies(loop) for factor in (q, k, scores) for loop in width):
         raise Declined("it takes only a part of its softmax")
     if len(join_axes(width, extents, epilogue.layouts)) > 1:
         raise Declined("the values of one head are not evenly spaced in its result")
-    depth = q.in_memory_order(reading.depth)
+    depth = q.in_memory_order(products.depth)
     sizes = [product(extents[loop] for loop in loops).static or 0 for loops in (depth, width)]
     if sizes[0] not in HEAD_SIZES or sizes[1] not in HEAD_SIZES:
         raise Declined("fused attention takes static head sizes that are multiples of 8 up to 256")
 
     by_query = [*q.expression.layouts, *scores.expression.layouts, *epilogue.layouts]
-    group, queries = _group_and_queries(reading, by_query)
-    batch = [loop for loop in reading.rows if loop not in (*group, *queries)]
+    group, queries = _group_and_queries(products, by_query)
+    batch = [loop for loop in products.rows if loop not in (*group, *queries)]
 
     preparation: list[ElementwiseProblem] = []
-    keys = reading.keys
-    q_read = contraction.as_read(q, extents, batch + group, queries, depth, preparation)
-    k_read = contraction.as_read(k, extents, batch, keys, depth, preparation)
-    v_read = contraction.as_read(v, extents, batch, keys, width, preparation)
+    keys = products.keys
+    q_read = as_read(q, extents, batch + group, queries, depth, preparation)
+    k_read = as_read(k, extents, batch, keys, depth, preparation)
+    v_read = as_read(v, extents, batch, keys, width, preparation)
     batches = join_axes(batch, extents, [q_read.layout, k_read.layout, v_read.layout, *by_query])
     heads = [*batches, group]
     space = [*heads, queries, keys]
     shape = collapsed_shape(extents, space)
-    by_score = scores.expression.with_layouts(lambda at: at.regroup(space))
+    by_score = scores.expression.regroup(space)
     return AttentionProblem(
-        q=contraction.matrix(q_read, extents, heads, queries, depth),
-        k=contraction.matrix(k_read, extents, batches, keys, depth),
-        v=contraction.matrix(v_read, extents, batches, width, keys),
+        q=as_matrix(q_read, extents, heads, queries, depth),
+        k=as_matrix(k_read, extents, batches, keys, depth),
+        v=as_matrix(v_read, extents, batches, width, keys),
         batch=shape[:-3],
         group=shape[-3].high,
         queries=shape[-2],
         keys=shape[-1],
         depth=sizes[0],
         width=sizes[1],
-        scores=read_scores(by_score, scores.step, shape, reading.gain),
-        empty_row_is_nan=reading.empty_row_is_nan,
-        epilogue=epilogue.with_layouts(lambda at: at.regroup([*heads, queries, width])),
+        scores=read_scores(by_score, scores.step, shape, products.gain),
+        empty_row_is_nan=products.empty_row_is_nan,
+        epilogue=epilogue.regroup([*heads, queries, width]),
         preparation=tuple(preparation),
     )

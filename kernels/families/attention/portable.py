@@ -63,18 +63,20 @@ class PortableAttentionKernel:
         unit, rows, keys = self.unit, self.rows, self.tiling.schedule.tile_n
         k, v = self._loaders(tile)
         softmax = OnlineSoftmax(self.kernel, rows.side)
-        sums = RegisterTile.zeros(rows.side, self.v.blocks.side, F32)
+        accumulators = RegisterTile.zeros(rows.side, self.v.blocks.side, F32)
         with self._loading(k, self.k_stage, down=tile.block(0).key // keys):
             q = self._queries(tile)
-        for step in loop(0, tile.steps, carry=[*softmax.variables, *sums.variables], rolled=True):
+        carry = [*softmax.variables, *accumulators.variables]
+        for step in loop(0, tile.steps, carry=carry, rolled=True):
             block, following = tile.block(step), tile.block(step + 1)
             with self._loading(v, self.v_stage, along_k=block.key // keys):
                 products = WaveProduct(unit, rows, self.k.blocks).add(q, self.k, self.k_stage)
                 weights, shrink = softmax.update(score(tile, block, products.result))
             with self._loading(k, self.k_stage, down=following.key // keys):
-                weighted = WaveProduct(unit, rows, self.v.blocks, rescale(sums, shrink))
-                sums.assign(weighted.add(self._as_operand(weights), self.v, self.v_stage).result)
-        return softmax, sums
+                weighted = WaveProduct(unit, rows, self.v.blocks, rescale(accumulators, shrink))
+                weighted.add(self._as_operand(weights), self.v, self.v_stage)
+                accumulators.assign(weighted.result)
+        return softmax, accumulators
 
     def _queries(self, tile: Tile) -> RegisterOperand:
         """Past the head's end they repeat, and meet zeros of K."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ridgeline.ir.dispatch import Buffer, Shape
+from ridgeline.ir.dispatch import Shape
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import Size, product
 from ridgeline.kernels.expression.steps import Expression
@@ -92,8 +92,3 @@ class AttentionProblem:
     @property
     def batches(self) -> Size:
         return product(self.batch)
-
-    @property
-    def read_buffers(self) -> tuple[Buffer, ...]:
-        operands = (self.q.buffer, self.k.buffer, self.v.buffer)
-        return (*operands, *self.scores.expression.read_buffers, *self.epilogue.read_buffers)

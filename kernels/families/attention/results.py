@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 
 from ridgeline.ir import sizes
-from ridgeline.ir.dispatch import Buffer, row_major_strides
+from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import F32, I32, I64
 from ridgeline.ir.sizes import Size, less, product, size
 from ridgeline.kernels.builder import (
@@ -29,7 +29,6 @@ from ridgeline.kernels.builder import (
 )
 from ridgeline.kernels.builder.kernel import coordinates
 from ridgeline.kernels.expression.evaluation import Run
-from ridgeline.kernels.expression.steps import Expression, Layout, Placeholder, Write
 from ridgeline.kernels.families.attention.schedule import PARTIALS, STATISTICS, Tiling
 from ridgeline.kernels.families.attention.softmax import (
     LOWEST,
@@ -39,6 +38,7 @@ from ridgeline.kernels.families.attention.softmax import (
     relative_weight,
 )
 from ridgeline.kernels.families.attention.tiles import Tile
+from ridgeline.kernels.families.epilogues import stored_as_it_is
 from ridgeline.kernels.families.family import Launch, scratch_buffer
 from ridgeline.kernels.hardware.nvidia import synchronization as sync
 from ridgeline.kernels.tile.collectives import State, reduce_lanes
@@ -64,21 +64,21 @@ def start(kernel: Kernel, tiling: Tiling) -> None:
 def finish(
     tile: Tile,
     softmax: OnlineSoftmax,
-    sums: RegisterTile,
+    accumulators: RegisterTile,
     store: Callable[[EpilogueTile, RegisterTile], None],
     carry: list[Variable],
 ) -> None:
     """`store` writes a result through the epilogue, and may change what is in `carry`."""
     kernel, tiling = tile.kernel, tile.tiling
-    total = sums.across_lanes(kernel, operator.add, softmax.total.value)
+    total = accumulators.across_lanes(kernel, operator.add, softmax.total.value)
     is_whole = kernel.size(tiling.splits, I32) == 1
     if tiling.splits.low <= 1:
         with when(is_whole, carry=carry):
-            result = sums * normalizer(kernel, tiling.problem, total)
-            store(tile.of(tiling.result, sums.columns.layout.extent), result)
+            result = accumulators * normalizer(kernel, tiling.problem, total)
+            store(tile.of(tiling.result, accumulators.columns.layout.extent), result)
     if tiling.splits != 1:
         with when(~is_whole):
-            Partials(tiling).store(tile, sums, softmax.peak.value, total)
+            Partials(tiling).store(tile, accumulators, softmax.peak.value, total)
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ class Partials:
             *self._statistics.expression.written_buffers,
         )
 
-    def store(self, tile: Tile, sums: RegisterTile, peak: Value, total: Value) -> None:
-        tile.of(self._sums, sums.columns.layout.extent).store(sums)
+    def store(self, tile: Tile, accumulators: RegisterTile, peak: Value, total: Value) -> None:
+        tile.of(self._sums, accumulators.columns.layout.extent).store(accumulators)
         statistics, first = tile.of(self._statistics, 2), constant(0)
-        for number, offset in enumerate(sums.rows.layout.offsets):
-            row = sums.rows.first + offset
-            with when(statistics.holds(row, first) & (sums.columns.first == 0)):
+        for number, offset in enumerate(accumulators.rows.layout.offsets):
+            row = accumulators.rows.first + offset
+            with when(statistics.holds(row, first) & (accumulators.columns.first == 0)):
                 run = statistics.run(row, first, 2)
                 run.placeholders = [from_elements([peak[number], total[number]])]
                 run.store_all()
@@ -125,10 +125,8 @@ class Partials:
         lanes, runs, splits = (
             kernel.size(n, I32) for n in (self._lanes, self._runs, tiling.splits)
         )
-        thread, apart = (
-            kernel.workgroup() * _THREADS + kernel.thread(),
-            constant(_MOST_LANES) // lanes,
-        )
+        thread = kernel.workgroup() * _THREADS + kernel.thread()
+        apart = constant(_MOST_LANES) // lanes
         own_run = thread // _MOST_LANES * apart + thread % apart
         run, lane = minimum(own_run, runs - 1), thread % _MOST_LANES // apart
         per_row = tiling.problem.width // _RUN
@@ -172,10 +170,7 @@ class Partials:
         # Tiles are split only until they fill the GPU, which bounds the partials at every size.
         most = tiling.schedule.split_rounds * tiling.workers * tiling.schedule.tile_m * columns
         buffer = scratch_buffer(scratch, F32, min(product(shape).high, most))
-        write = Write(0, buffer, Layout(size(0), row_major_strides(shape)))
-        return Epilogue(
-            Expression((Placeholder(F32, 0),), (write,)), batch, tiling.rows, shape[-1:]
-        )
+        return Epilogue(stored_as_it_is(buffer, shape), batch, tiling.rows, shape[-1:])
 
     @property
     def _is_split(self) -> Size:

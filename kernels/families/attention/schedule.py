@@ -138,7 +138,7 @@ class Tiling:
     def is_triangular(self) -> bool:
         """Whether later queries are likely to see more keys, as most masks by query have it."""
         band, mask = self.problem.scores.band, self.problem.scores.mask
-        by_query = mask is not None and any(at.strides[-2] != 0 for at in mask.expression.layouts)
+        by_query = mask is not None and mask.expression.varies(-2)
         return band.high is not None or (by_query and self.schedule.scans_mask)
 
     @property

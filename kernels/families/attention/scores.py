@@ -12,13 +12,20 @@ from ridgeline.ir.dtypes import F32, I1
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import Size, maximum, minimum, size
 from ridgeline.kernels.expression.simplification import Simplifier
-from ridgeline.kernels.expression.steps import Expression, Gather, Placeholder, Position, Read, Step
+from ridgeline.kernels.expression.steps import (
+    FLOAT_CASTS,
+    Expression,
+    Gather,
+    Placeholder,
+    Position,
+    Read,
+    Step,
+)
 from ridgeline.kernels.families.attention.problem import Band, Mask, Scores
 
 _FAINT = -(2.0**120)
 # Models hide a key by adding this much, or more.
 _MASKING = -1e4
-_CASTS = ("arith.extf", "arith.truncf")
 # The kernels multiply by the scale and by log2(e) in one f32.
 _SCALES = (2.0**-60, 2.0**60)
 
@@ -69,7 +76,9 @@ class _Steps(Simplifier):
             raise Declined(f"it computes its scores in {step.dtype}")
         if isinstance(step, Apply) and step.name != "arith.bitcast" and step.dtype.bits >= 16:
             types = [self.steps[operand].dtype for operand in step.operands]
-            if step.name == "arith.extf" or (step.name in _CASTS and self.has_product(position)):
+            if step.name == "arith.extf" or (
+                step.name in FLOAT_CASTS and self.has_product(position)
+            ):
                 return self.widened(step.operands[0])
             if step.dtype in types and (step.name == "arith.select" or self.has_product(position)):
                 pairs = zip(step.operands, types, strict=True)
@@ -146,7 +155,7 @@ class _Splitter:
             return number == 0 or number <= _FAINT
         inputs = steps.inputs(position)
         numbers = [step.number for step in inputs if isinstance(step, Literal)]
-        only_converts = all(step.name in _CASTS for step in inputs if isinstance(step, Apply))
+        only_converts = all(step.name in FLOAT_CASTS for step in inputs if isinstance(step, Apply))
         return steps.may_mask(position) and (only_converts or min(numbers, default=0) <= _MASKING)
 
     def _bias(self, position: int, gain: float) -> _Parts:

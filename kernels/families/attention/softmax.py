@@ -17,14 +17,13 @@ from ridgeline.kernels.builder import (
     when,
 )
 from ridgeline.kernels.builder.values import unify
-from ridgeline.kernels.expression.functions import divide, exp2_flushed
+from ridgeline.kernels.expression.functions import LOG2_E, divide, exp2_flushed
 from ridgeline.kernels.expression.numerics import widen
 from ridgeline.kernels.families.attention.problem import AttentionProblem
 from ridgeline.kernels.families.attention.tiles import Block, Tile
 from ridgeline.kernels.tile.collectives import reduce_tree
 from ridgeline.kernels.tile.registers import RegisterTile, Side
 
-_LOG2_E = math.log2(math.e)
 # A row's peak starts here and not at -inf, so that no difference of peaks is NaN.
 LOWEST = -float.fromhex("0x1.fffffep127")
 # Up to this peak, one `fma` gives a weight's exponent to well within 16-bit precision.
@@ -98,7 +97,7 @@ class OnlineSoftmax:
             values.assign(values.map(lambda row, by, less: fma(row, by, 0) - less, *own))
             scale.value, shift.value = select(is_extreme, 1, scale.value), peak - own[1]
 
-        exponents = values.map(fma, scale.value * _LOG2_E, shift.value * -_LOG2_E)
+        exponents = values.map(fma, scale.value * LOG2_E, shift.value * -LOG2_E)
         weights = exponents.map(lambda row: exp2_flushed(row, kernel.target))
         self.peak.value = peak
         self.total.value = fma(self.total.value, shrink, weights.reduce_in_lane(operator.add))
@@ -115,11 +114,11 @@ class OnlineSoftmax:
         return scores.values.across_lanes(self.kernel, larger, select(moves, own, peak))
 
 
-def rescale(sums: RegisterTile, shrink: Value) -> RegisterTile:
+def rescale(accumulators: RegisterTile, shrink: Value) -> RegisterTile:
     """After the first blocks a peak seldom moves."""
-    with when(_any(shrink != 1), carry=sums.variables):
-        sums.assign(sums * shrink)
-    return sums
+    with when(_any(shrink != 1), carry=accumulators.variables):
+        accumulators.assign(accumulators * shrink)
+    return accumulators
 
 
 def larger(left: Value, right: Operand) -> Value:
@@ -128,7 +127,7 @@ def larger(left: Value, right: Operand) -> Value:
 
 
 def relative_weight(kernel: Kernel, score: Value, peak: Value) -> Value:
-    return exp2_flushed((score - peak) * _LOG2_E, kernel.target)
+    return exp2_flushed((score - peak) * LOG2_E, kernel.target)
 
 
 def normalizer(kernel: Kernel, problem: AttentionProblem, total: Value) -> Value:

@@ -28,9 +28,8 @@ from ridgeline.kernels.expression.evaluation import Run
 from ridgeline.kernels.expression.functions import divide
 from ridgeline.kernels.expression.numerics import carried_type, round_to, stored_zero, widen
 from ridgeline.kernels.families.bag.problem import Bags, Operand
-from ridgeline.kernels.families.segmented.generator import first_thread_where
 from ridgeline.kernels.families.segmented.segments import NONE, Item, Segments
-from ridgeline.kernels.tile.collectives import State
+from ridgeline.kernels.tile.collectives import State, first_thread_where
 
 
 @dataclass(frozen=True)

@@ -7,24 +7,16 @@ that, is the index of the padding. A bag ends where the next offset is, or else 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ridgeline.errors import Declined
-from ridgeline.ir.dispatch import (
-    Buffer,
-    Dispatch,
-    Load,
-    Opaque,
-    Shape,
-    Store,
-    Tensor,
-    live_ops,
-)
+from ridgeline.ir.dispatch import Buffer, Dispatch, Load, Opaque, Shape, Store
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import Size, total
-from ridgeline.kernels.expression.fusion import Fuser, axes
+from ridgeline.kernels.expression.fusion import axes, fuse_tensor
 from ridgeline.kernels.expression.steps import Expression, Gather
 from ridgeline.kernels.families.family import OpForm
+from ridgeline.kernels.families.parts import storing
 from ridgeline.kernels.families.rowwise import fuse_results, ops_named
 from ridgeline.kernels.families.segmented.schedule import run_length
 
@@ -116,10 +108,9 @@ def match_bags(dispatch: Dispatch) -> tuple[Bags, ...] | None:
     written = {store.view.buffer for store in dispatch.stores}
     if any(isinstance(op, Load) and op.view.buffer in written for op in dispatch.ops):
         raise Declined("it reads a tensor that its embedding bags update")
-    work = [op for op in dispatch.ops if not isinstance(op, Store)]
     stores: dict[Opaque, list[Store]] = {op: [] for op in ops}
     for store in dispatch.stores:
-        sources = [op for op in live_ops([*work, store]) if op in ops]
+        sources = [op for op in storing(dispatch, store).ops if op in ops]
         if len(sources) != 1:
             raise Declined("one of its results does not come from just one table's bags")
         stores[ops[ops.index(sources[0])]].append(store)
@@ -127,18 +118,11 @@ def match_bags(dispatch: Dispatch) -> tuple[Bags, ...] | None:
 
 
 def _bags(dispatch: Dispatch, op: Opaque, stores: Sequence[Store]) -> Bags:
-    work = [each for each in dispatch.ops if not isinstance(each, Store)]
-    own = replace(dispatch, ops=live_ops([*work, *stores]))
+    own = storing(dispatch, *stores)
     return Bags(
         _MODE_OF[op.name],
         op.results[0].shape[0],
         op.sizes[0] if op.sizes else None,
         fuse_results(own, op, op.results, axes(0, 1)),
-        *(_operand(dispatch, tensor) for tensor in op.operands),
+        *(Operand(tensor.shape, *fuse_tensor(dispatch, tensor)) for tensor in op.operands),
     )
-
-
-def _operand(dispatch: Dispatch, tensor: Tensor) -> Operand:
-    fuser = Fuser(dispatch, len(tensor.shape))
-    step = fuser.element(tensor, axes(*range(len(tensor.shape))))
-    return Operand(tensor.shape, fuser.finish(), step)

@@ -8,9 +8,9 @@ from ridgeline.ir.bodies import Apply, Literal
 from ridgeline.ir.contractions import factor_steps
 from ridgeline.ir.dispatch import Access, Dispatch, LoopNest, Tensor
 from ridgeline.ir.dtypes import F32
-from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, indices_in
+from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, fuse_tensor, indices_in
 from ridgeline.kernels.expression.steps import Expression, Layout, Placeholder
-from ridgeline.kernels.families import contraction
+from ridgeline.kernels.families.epilogues import fuse_epilogue
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def find_scaled_blocks(dispatch: Dispatch) -> ScaledBlocks | None:
     theirs = [loops.get(loop) for loop in range(len(product.extents))]
     moved = partial(Layout.regroup, groups=[[] if at is None else [at] for at in theirs])
     (loop,) = map(theirs.index, total.reduction_loops)
-    epilogue = contraction.epilogue(dispatch, total).with_layouts(moved)
+    epilogue = fuse_epilogue(dispatch, total).with_layouts(moved)
     return ScaledBlocks(product, loop, scaling.with_layouts(moved), scales, epilogue)
 
 
@@ -67,9 +67,8 @@ def _term(dispatch: Dispatch, total: LoopNest, blocks: Access) -> tuple[Expressi
 
 
 def _starts_at_zero(dispatch: Dispatch, nest: LoopNest) -> bool:
-    init = nest.inits[0].tensor
-    fuser = Fuser(dispatch, len(init.shape))
-    start = fuser.step(fuser.element(init, axes(*range(len(init.shape)))))
+    expression, step = fuse_tensor(dispatch, nest.inits[0].tensor)
+    start = expression.steps[step]
     return isinstance(start, Literal) and start.number == 0
 
 

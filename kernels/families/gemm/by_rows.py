@@ -13,7 +13,6 @@ from ridgeline.kernels.families.gemm.family import GemmFamily, TiledGemm
 from ridgeline.kernels.families.gemm.problem import Problem
 from ridgeline.kernels.families.gemm.skinny.family import FEW_ROWS, SKINNY_GEMM, may_be_either
 from ridgeline.kernels.families.parts import InParts, Part
-from ridgeline.kernels.families.variants import choose_variants
 
 
 class GemmByRows(InParts):
@@ -47,4 +46,4 @@ def _part(
     family: GemmFamily[Problem, Any], problem: Problem, request: Request, rows: range, when: Size
 ) -> Part:
     regime = replace(family.regime(problem, request, rows), when=when)
-    return Part.of(family, problem, choose_variants(family, problem, request, [regime]), request)
+    return Part.of(family, problem, request, regime)

@@ -11,7 +11,7 @@ from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import Size, magnitude, product, size, total
 from ridgeline.kernels.expression.simplification import Simplifier
 from ridgeline.kernels.expression.steps import Expression, Gather, Layout, Position, Read, Step
-from ridgeline.kernels.families.contraction import Factor
+from ridgeline.kernels.families.factors import Factor
 
 # With so many rows for each choice, these fill tiles without the help of other choices' rows.
 _ENOUGH_ROWS = 32
@@ -59,22 +59,19 @@ def find_choice(
     steps = Simplifier(Domain(extents))
     guard, roots = _unguarded(steps, [steps.copy(f.expression, f.step) for f in factors])
     whole = Expression(tuple(steps.steps), ())
-
-    def loops_of(*positions: int) -> set[int]:
-        needed = (whole.steps[at] for at in whole.needed_for(*positions))
-        return {at for s in needed if isinstance(s, Read | Position) for at in _loops(s.layout)}
+    loops = whole.moving_axes
 
     lookups = [
         (side, lookup)
         for side, root in enumerate(roots)
         for at in whole.needed_for(root)
         if (lookup := _Lookup.of(steps, whole.steps[at]))
-        and lookup.is_of_matrices(loops_of(lookup.index), reduced)
+        and lookup.is_of_matrices(loops[lookup.index], reduced)
     ]
     if not lookups:
         return None
     side, largest = max(lookups, key=lambda each: magnitude(each[1].read.buffer.elements))
-    if largest.count == 0 or not loops_of(guard) <= loops_of(largest.index):
+    if largest.count == 0 or not loops[guard] <= loops[largest.index]:
         return None
     index = steps.select(guard, largest.index, steps.add(Literal(INDEX, -1)))
     extents = (*extents, largest.count)
@@ -85,14 +82,14 @@ def find_choice(
         is_same = lookup and (lookup.index, lookup.count) == (largest.index, largest.count)
         return lookup.read if lookup and is_same else new
 
-    def factor(expression: Expression, step: int) -> Factor:
-        pruner = Simplifier(Domain(extents))
-        pruned, (root,) = pruner.extract(pruner.copy(expression, step))
-        return Factor(pruned, root)
-
     chosen = replace(whole, steps=tuple(map(by_the_loop, whole.steps, as_it_is.steps)))
-    parts = factor(as_it_is, roots[1 - side]), factor(chosen, roots[side]), factor(as_it_is, index)
-    return ChosenProduct(extents, *parts, seems_sorted=guard != steps.true)
+    return ChosenProduct(
+        extents,
+        other=Factor(as_it_is, roots[1 - side]).pruned(extents),
+        chosen=Factor(chosen, roots[side]).pruned(extents),
+        index=Factor(as_it_is, index).pruned(extents),
+        seems_sorted=guard != steps.true,
+    )
 
 
 def with_choice_loop(layout: Layout) -> Layout:
@@ -125,7 +122,7 @@ class _Lookup:
 
     def is_of_matrices(self, choosing: set[int], reduced: Collection[int]) -> bool:
         """Whether each sum has one choice, which other sums share."""
-        walked = _loops(self.read.layout) - {len(self.read.layout.strides) - 1}
+        walked = self.read.layout.moving_axes - {len(self.read.layout.strides) - 1}
         is_matrix = not walked.isdisjoint(reduced) and bool(walked.difference(reduced, choosing))
         return is_matrix and choosing.isdisjoint(reduced)
 
@@ -141,7 +138,3 @@ def _unguarded(steps: Simplifier, roots: list[int]) -> tuple[int, list[int]]:
     if len(guarded) == 2 and guarded[0][0] == guarded[1][0]:
         return guarded[0][0], [operands[1] for operands in guarded]
     return steps.true, roots
-
-
-def _loops(layout: Layout) -> set[int]:
-    return {loop for loop, stride in enumerate(layout.strides) if stride != 0}

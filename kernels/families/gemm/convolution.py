@@ -14,9 +14,9 @@ from ridgeline.ir.dispatch import Dispatch, LoopNest, Shape, collapsed_shape, ro
 from ridgeline.ir.sizes import covering, product, size
 from ridgeline.kernels.expression.fusion import Fuser, axes
 from ridgeline.kernels.expression.steps import Expression, Layout, join_axes, zero_beyond
-from ridgeline.kernels.families import contraction
-from ridgeline.kernels.families.contraction import Factor
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
+from ridgeline.kernels.families.epilogues import fuse_epilogue
+from ridgeline.kernels.families.factors import WIDENINGS, Factor, as_matrix, as_read, common_type
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.families.sliding import Image, Phase, Slide
 from ridgeline.kernels.hardware.matrix_cores import missing_fp8
@@ -46,8 +46,8 @@ class Convolution:
             return None
         of_image, of_weights = steps if reads_image[0] else steps[::-1]
         factors = _pixels(dispatch, nest, image, of_image), Factor.of(dispatch, nest, of_weights)
-        pixels, weights = contraction.common_type(factors, missing_fp8(arch))
-        epilogue = contraction.epilogue(dispatch, nest)
+        pixels, weights = common_type(factors, missing_fp8(arch))
+        epilogue = fuse_epilogue(dispatch, nest)
         found = Convolution(nest.extents, image.slides, pixels, weights, epilogue)
         is_shared = all(image.slides[axis].is_plain for axis in found._groups)
         is_summed = all(
@@ -64,10 +64,8 @@ class Convolution:
         for phases in combinations(*choices):
             extents, weights, epilogue = dict(enumerate(self.extents)), self.weights, self.epilogue
             for phase in phases:
-                weights, epilogue = (
-                    weights.with_layouts(phase.layout),
-                    epilogue.with_layouts(phase.layout),
-                )
+                weights = weights.with_layouts(phase.layout)
+                epilogue = epilogue.with_layouts(phase.layout)
                 window = phase.slide.window
                 for loop, extent in (
                     (phase.slide.output, window.outputs),
@@ -102,7 +100,7 @@ class Convolution:
             rows=collapsed_shape(self.extents, rows),
             columns=collapsed_shape(self.extents, columns),
             k=product(axis.taps for axis in a.window.axes) * a.window.channels,
-            epilogue=self.epilogue.with_layouts(lambda layout: layout.regroup(order)),
+            epilogue=self.epilogue.regroup(order),
             preparation=tuple(preparation),
         )
         written = self.epilogue.writes[0].layout.strides
@@ -133,8 +131,8 @@ class Convolution:
         extents, taps, inner = self.extents, self._taps(self._rows), self._taps(self._channels)
         batches, k = [[loop] for loop in batch], [*taps, *inner]
         if product(extents[loop] for loop in inner) == channels:
-            read = contraction.as_read(self.weights, extents, batch, n, k, preparation)
-            return contraction.matrix(read, extents, batches, n, k)
+            read = as_read(self.weights, extents, batch, n, k, preparation)
+            return as_matrix(read, extents, batches, n, k)
         weights, shape = _channels_last(self.weights, extents, [*batch, *n, *taps], inner, channels)
         rows, row = shape[: len(batch) + len(n)], shape[len(batch) + len(n) :]
         pitch = product(row).round_up(_BEST_PIECE_BYTES // weights.dtype.bytes)
@@ -184,7 +182,7 @@ class Convolution:
         """This, `_groups` and `_rows` divide the image's axes among them."""
         summed = [axis for axis, slide in enumerate(self.slides) if slide.is_channels]
         taps = [self._taps([axis]) for axis in range(len(self.slides))]
-        weights = self.weights.with_layouts(lambda layout: layout.regroup(taps))
+        weights = self.weights.regroup(taps)
         layouts = [*self.pixels.expression.layouts, *weights.expression.layouts]
         return [[], *join_axes(self.pixels.in_memory_order(summed), self._shape, layouts)][-1]
 
@@ -226,7 +224,7 @@ def _operands(nest: LoopNest, step: int) -> list[int]:
 def _pixels(dispatch: Dispatch, nest: LoopNest, image: Image, step: int) -> Factor:
     """The loaders fill in zeros, so that is all that the padding may be or become."""
     first, *rest = (nest.body.steps[at] for at in nest.body.needed_for(step))
-    if not all(getattr(each, "name", "") in contraction.WIDENINGS for each in rest):
+    if not all(getattr(each, "name", "") in WIDENINGS for each in rest):
         raise Declined("it computes on its image as it slides over it")
     if image.padding and image.padding.number != 0:
         raise Declined("it pads its image with other numbers than zero")
@@ -240,7 +238,7 @@ def _channels_last(
     factor: Factor, shape: Shape, outer: list[int], inner: list[int], channels: int
 ) -> tuple[Factor, Shape]:
     """Over the axes `outer`, and then `inner` as one, with zeros up to so many `channels`."""
-    factor = factor.with_layouts(lambda at: at.regroup([*([axis] for axis in outer), inner]))
+    factor = factor.regroup([*([axis] for axis in outer), inner])
     if (count := product(shape[axis] for axis in inner)) != channels:
         factor = Factor(*zero_beyond(factor.expression, factor.step, len(outer), count))
     return factor, (*(shape[axis] for axis in outer), size(channels))

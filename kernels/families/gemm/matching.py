@@ -10,8 +10,8 @@ from ridgeline.ir.dispatch import Dispatch, LoopNest, Shape
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import size
 from ridgeline.kernels.expression.steps import Layout
-from ridgeline.kernels.families import contraction
-from ridgeline.kernels.families.contraction import Factor
+from ridgeline.kernels.families.epilogues import fuse_epilogue, paired_loop
+from ridgeline.kernels.families.factors import LARGEST_EXTENT, Factor, common_type
 from ridgeline.kernels.families.gemm.block_scales import ScaledBlocks, find_scaled_blocks
 from ridgeline.kernels.families.gemm.choices import find_choice, with_choice_loop
 from ridgeline.kernels.families.gemm.convolution import Convolution
@@ -55,8 +55,8 @@ def _of_matrices(
     if chosen := find_choice(factors, extents, reduced):
         extents, factors = chosen.extents, [chosen.other, chosen.chosen]
         changes.append(with_choice_loop)
-    a, b = contraction.common_type(factors, missing_fp8(arch))
-    paired = contraction.paired_loop(dispatch, nest) if chosen else None
+    a, b = common_type(factors, missing_fp8(arch))
+    paired = paired_loop(dispatch, nest) if chosen else None
     if chosen and paired is not None:
         chosen = chosen.paired_along(origins.index(paired))
         parallel.remove(*chosen.pair)
@@ -64,7 +64,7 @@ def _of_matrices(
         return []
     if not all(a.varies(loop) and b.varies(loop) for loop in reduced):
         return []
-    epilogue = contraction.epilogue(dispatch, nest, paired=paired)
+    epilogue = fuse_epilogue(dispatch, nest, paired=paired)
     for change in changes:
         epilogue = epilogue.with_layouts(change)
     problem = GemmProblem.of(extents, a, b, epilogue, parallel, reduced, chosen=chosen)
@@ -78,7 +78,7 @@ def _of_scaled_blocks(
 ) -> list[GemmProblem]:
     nest = blocks.product
     factors = [Factor.of(dispatch, nest, step) for step in steps]
-    a, b = contraction.common_type(factors, missing_fp8(arch))
+    a, b = common_type(factors, missing_fp8(arch))
     loops = [loop for loop, extent in enumerate(nest.extents) if extent != 1]
     reduced = [loop for loop in loops if loop in (blocks.loop, *nest.reduction_loops)]
     if not all(a.varies(loop) and b.varies(loop) for loop in reduced):
@@ -137,5 +137,5 @@ def _check(problem: GemmProblem, summed_in: DType) -> None:
     choosing = problem.choice.expression.read_buffers if problem.choice else ()
     if not set(choosing).isdisjoint(problem.epilogue.written_buffers):
         raise Overwrites("it overwrites what chooses its matrices")
-    if max(extent.low for extent in (problem.m, problem.n, problem.k)) > contraction.LARGEST_EXTENT:
+    if max(extent.low for extent in (problem.m, problem.n, problem.k)) > LARGEST_EXTENT:
         raise Declined("a side of its matrices does not fit 31 bits")

@@ -10,7 +10,6 @@ from ridgeline.kernels.families.gemm.family import TiledGemm
 from ridgeline.kernels.families.gemm.matching import recognize
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.families.parts import InParts, Part
-from ridgeline.kernels.families.variants import choose_variants
 
 
 class PhasedGemm(InParts):
@@ -37,6 +36,5 @@ class PhasedGemm(InParts):
         parts = []
         for family in families:
             regime = Regime(family.regime(problem, request).schedules)
-            variants = choose_variants(family, problem, request, [regime])
-            parts.append(Part.of(family, problem, variants, request))
+            parts.append(Part.of(family, problem, request, regime))
         return min(parts, key=lambda part: part.time_us)

@@ -7,17 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Self, TypeVar
 
-from ridgeline.ir.dispatch import (
-    Buffer,
-    Shape,
-    collapsed_shape,
-)
+from ridgeline.ir.dispatch import Shape, collapsed_shape
 from ridgeline.ir.dtypes import F32, I32, DType
 from ridgeline.ir.sizes import Size, magnitude, product, size
 from ridgeline.kernels.expression.steps import Expression, Read, join_axes
-from ridgeline.kernels.families import contraction
-from ridgeline.kernels.families.contraction import Factor
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
+from ridgeline.kernels.families.factors import Factor, as_matrix, as_read, formula_of
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.gemm.block_scales import ScaledBlocks
 from ridgeline.kernels.families.gemm.choices import ChosenProduct
@@ -57,7 +52,7 @@ class Choice:
     def of(chosen: ChosenProduct, batches: list[list[int]], grouped: list[int]) -> Choice:
         index, extents = chosen.index, chosen.extents
         rows = join_axes(grouped, extents, index.expression.layouts)
-        expression = index.expression.with_layouts(lambda at: at.regroup(rows or batches))
+        expression = index.expression.regroup(rows or batches)
         shape = collapsed_shape(extents, rows)
         return Choice(expression, index.step, extents[-1], shape, chosen.seems_sorted)
 
@@ -121,8 +116,8 @@ class GemmProblem:
         preparation: list[ElementwiseProblem] = []
         outer = [*choices, *batch, *pair]
         # A group starts at any row, and so could start in the middle of an M-major run.
-        a_read = contraction.as_read(a, extents, outer, m, k, preparation, k_major=bool(grouped))
-        b_read = contraction.as_read(b, extents, outer, n, k, preparation)
+        a_read = as_read(a, extents, outer, m, k, preparation, k_major=bool(grouped))
+        b_read = as_read(b, extents, outer, n, k, preparation)
         layouts = [*epilogue.layouts, *(blocks.scaling.layouts if blocks else ())]
         layouts += chosen.index.expression.layouts if chosen else ()
         batches = join_axes(batch, extents, [a_read.layout, b_read.layout, *layouts])
@@ -130,13 +125,13 @@ class GemmProblem:
 
         def matrix(factor: Factor, read: Read, side: list[int]) -> Matrix:
             axes = extents, [axis for axis in (choices, *batches, pair) if axis], side, k
-            formula = None if grouped and factor is a else contraction.formula(factor, *axes)
-            return replace(contraction.matrix(read, *axes), formula=formula)
+            formula = None if grouped and factor is a else formula_of(factor, *axes)
+            return replace(as_matrix(read, *axes), formula=formula)
 
         def scales(blocks: ScaledBlocks) -> BlockScales:
             sides = [join_axes(side, extents, blocks.scaling.layouts) or [[]] for side in (m, n)]
             groups = [[blocks.loop], *batches], *sides
-            expression = blocks.scaling.with_layouts(lambda at: at.regroup([*chain(*groups)]))
+            expression = blocks.scaling.regroup([*chain(*groups)])
             scaling = Epilogue(expression, *(collapsed_shape(extents, each) for each in groups))
             depth = product(extents[loop] for loop in k if loop != blocks.loop)
             return BlockScales(scaling, blocks.scales, depth)
@@ -148,7 +143,7 @@ class GemmProblem:
             rows=collapsed_shape(extents, rows),
             columns=collapsed_shape(extents, columns),
             k=product(extents[loop] for loop in k),
-            epilogue=epilogue.with_layouts(lambda at: at.regroup([[], *batches, *rows, *columns])),
+            epilogue=epilogue.regroup([[], *batches, *rows, *columns]),
             preparation=tuple(preparation),
             block_scales=scales(blocks) if blocks else None,
             choice=Choice.of(chosen, batches, grouped) if chosen else None,
@@ -229,10 +224,6 @@ class GemmProblem:
     @property
     def result(self) -> Epilogue:
         return Epilogue(self.epilogue, (size(self.splits), *self.batch), self.rows, self.columns)
-
-    @property
-    def read_buffers(self) -> tuple[Buffer, ...]:
-        return (self.a.buffer, self.b.buffer, *self.epilogue.read_buffers)
 
     def transposed(self) -> Self:
         """The same work with M and N, and so the operands, changing places."""

@@ -28,7 +28,7 @@ from ridgeline.kernels.builder.kernel import coordinates
 from ridgeline.kernels.expression.evaluation import Run
 from ridgeline.kernels.families.family import Launch, scratch_buffer
 from ridgeline.kernels.families.gemm.problem import ROW_CHOICES, ROW_TILES, Choice
-from ridgeline.kernels.tile.collectives import workgroup_scan
+from ridgeline.kernels.tile.collectives import uniform, workgroup_scan
 
 _THREADS = 1024
 _ENTRY_WORDS = 4
@@ -87,14 +87,13 @@ class RowGroups:
 
     def tiles(self, kernel: Kernel) -> Value:
         """How many rows of them there are."""
-        return kernel.shuffle(kernel.memory(self.buffers[1]).load(0), "idx", 0)
+        return uniform(kernel, kernel.memory(self.buffers[1]).load(0))
 
     def tile(self, kernel: Kernel, index: Value, across: Value) -> tuple[Group, Value, Value]:
         """Its group, its first row, and its number among the `across` tiles of a row."""
         choices, tiles = self.buffers
         entry = kernel.memory(tiles).load((1 + index // across) * _ENTRY_WORDS, _ENTRY_WORDS)
-        # The shuffle tells the compiler that the lanes agree.
-        number, row, stop, first = kernel.shuffle(entry, "idx", 0).elements()
+        number, row, stop, first = uniform(kernel, entry).elements()
         height = minimum((stop - row).ceil_div(self.tile_rows), self.band)
         within = index - first * across
         group = Group(kernel, choices, number, stop)

@@ -22,15 +22,15 @@ from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup, unravel
 from ridgeline.kernels.expression.evaluation import Run
 from ridgeline.kernels.expression.steps import (
     Expression,
-    Gather,
     Layout,
     Placeholder,
     Read,
     Step,
-    Write,
+    renumbered,
 )
 from ridgeline.kernels.families.elementwise.family import default_launch
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
+from ridgeline.kernels.families.epilogues import stored_as_it_is
 from ridgeline.kernels.families.family import Launch, scratch_buffer
 from ridgeline.kernels.families.gemm.problem import PARTIALS, GemmProblem, Problem
 from ridgeline.targets.gpus import Target
@@ -43,9 +43,7 @@ def split_k(problem: Problem, splits: int) -> Problem:
     """A product that writes each split's accumulators as a partial."""
     dtype, shape = problem.accumulator_dtype, (size(splits), *problem.batch, problem.m, problem.n)
     partials = scratch_buffer(PARTIALS, dtype, product(shape))
-    raw = Expression(
-        (Placeholder(dtype, 0),), (Write(0, partials, Layout(size(0), row_major_strides(shape))),)
-    )
+    raw = stored_as_it_is(partials, shape)
     return replace(problem, rows=(problem.m,), columns=(problem.n,), epilogue=raw, splits=splits)
 
 
@@ -74,10 +72,8 @@ def _with_placeholder(steps: list[Step], epilogue: Expression) -> Expression:
     """`epilogue`, with the last of `steps` for its `Placeholder`."""
     steps, total, placed = list(steps), len(steps) - 1, list[int]()
     for step in epilogue.steps:
-        if isinstance(step, Apply | Gather):
-            step = replace(step, operands=tuple(placed[operand] for operand in step.operands))
         if not isinstance(step, Placeholder):
-            steps.append(step)
+            steps.append(renumbered(step, placed))
         placed.append(total if isinstance(step, Placeholder) else len(steps) - 1)
     return Expression(tuple(steps), tuple(replace(w, step=placed[w.step]) for w in epilogue.writes))
 
@@ -93,10 +89,8 @@ def _reduce_many(problem: GemmProblem, split: GemmProblem, target: Target) -> La
 
     def body(kernel: Kernel) -> None:
         thread, count = kernel.thread(), kernel.size(product(shape))
-        group, element = (
-            thread // _ELEMENTS,
-            flat_workgroup(kernel, grid, I64) * _ELEMENTS + thread % _ELEMENTS,
-        )
+        group = thread // _ELEMENTS
+        element = flat_workgroup(kernel, grid, I64) * _ELEMENTS + thread % _ELEMENTS
         totals, terms = allocate_shared(dtype, _THREADS_PER_ELEMENT * _ELEMENTS), []
         for first in range(0, split.splits, _THREADS_PER_ELEMENT):
             number = minimum(group + first, split.splits - 1)

@@ -13,6 +13,7 @@ from ridgeline.kernels.families.family import Launch
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.families.gemm.row_groups import Group, RowGroups, chosen_matrix
 from ridgeline.kernels.tile.addressing import Corner
+from ridgeline.kernels.tile.collectives import uniform
 from ridgeline.kernels.tile.epilogue import EpilogueTile
 from ridgeline.kernels.tile.scheduler import in_bands
 from ridgeline.targets.gpus import Target
@@ -98,8 +99,7 @@ class Tiling:
         tile = Tile(split, batch, row * self.rows, column * self.columns, k, steps)
         if not (choice := self.problem.choice):
             return tile
-        # The shuffle tells the compiler that the lanes agree.
-        matrix = kernel.shuffle(chosen_matrix(kernel, choice, batch), "idx", 0)
+        matrix = uniform(kernel, chosen_matrix(kernel, choice, batch))
         return tile.choosing(matrix, kernel.size(choice.count, I32))
 
     def grid(self, target: Target) -> Shape:

@@ -1,5 +1,6 @@
 """A scatter that overwrites: one kernel writes the windows, and two settle claims to places."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,7 +25,7 @@ from ridgeline.kernels.families.family import Launch, scratch_buffer
 from ridgeline.kernels.families.scatter.places import Place, launch_by_update, place_of
 from ridgeline.kernels.families.scatter.problem import ScatterProblem
 from ridgeline.kernels.families.scatter.schedule import ScatterSchedule
-from ridgeline.kernels.tile.collectives import reduce_lanes
+from ridgeline.kernels.tile.collectives import reduce_wave
 from ridgeline.targets.gpus import Target
 
 # Each lane loads this many indices before it waits for one.
@@ -114,7 +115,7 @@ class Scatter:
             for step in steps:
                 other = place_of(kernel, self.problem, minimum(later + step, count - 1))
                 found.value |= other.exists & (other.number == place.number)
-        return reduce_lanes(kernel, lambda a, b: [a[0] | b[0]], [found.value], 1, wave)[0]
+        return reduce_wave(kernel, operator.or_, found.value)
 
     def _claim(self, kernel: Kernel, update: Value, _: Value) -> None:
         """Any of a place's updates may win this race."""

@@ -8,40 +8,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ridgeline.errors import Declined, Overwrites
-from ridgeline.ir.bodies import (
-    Apply,
-    Body,
-    Literal,
-    Operand,
-    SizeValue,
-    is_cast,
-)
-from ridgeline.ir.dispatch import (
-    Dispatch,
-    Load,
-    Opaque,
-    Shape,
-    Store,
-    as_loop,
-    collapsed_shape,
-    live_ops,
-)
+from ridgeline.ir.bodies import Apply, Body, Literal, Operand, SizeValue, is_cast
+from ridgeline.ir.dispatch import Dispatch, Load, Opaque, Shape, Store, as_loop, collapsed_shape
 from ridgeline.ir.dtypes import I1, I64, INDEX
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import Size, minimum, product, size
 from ridgeline.kernels.expression.fusion import Fuser, axes
-from ridgeline.kernels.expression.simplification import Simplifier
-from ridgeline.kernels.expression.steps import (
-    Expression,
-    Layout,
-    Position,
-    Read,
-    Write,
-    join_axes,
-)
+from ridgeline.kernels.expression.simplification import Simplifier, pruned
+from ridgeline.kernels.expression.steps import Expression, Layout, Position, Write, join_axes
 from ridgeline.kernels.families.combining import Combiner
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem, match_elementwise
 from ridgeline.kernels.families.family import OpForm
+from ridgeline.kernels.families.parts import storing
+from ridgeline.kernels.families.rowwise import ops_named
 from ridgeline.kernels.families.segmented.schedule import run_length
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
 
@@ -95,10 +74,8 @@ class ScatterProblem:
     @property
     def has_rivals(self) -> bool:
         """Whether two updates may differ, so that it matters which of them is the last."""
-        along = range(len(self.updates))
-        return self.count.high > 1 and any(
-            _moves(self.expression, [self.write.step], a) for a in along
-        )
+        moving = self.expression.moving_axes[self.write.step]
+        return self.count.high > 1 and not moving.isdisjoint(range(len(self.updates)))
 
     @property
     def line_axes(self) -> list[int]:
@@ -110,7 +87,7 @@ class ScatterProblem:
         """The same work. Each place's updates keep their order."""
         rank, lines = len(self.updates), self.line_axes
         order = [[axis] for axis in dict.fromkeys((*lines, *range(rank + len(self.window))))]
-        expression = self.expression.with_layouts(lambda layout: layout.regroup(order))
+        expression = self.expression.regroup(order)
         return replace(
             self, updates=collapsed_shape(self.updates, order[:rank]), expression=expression
         )
@@ -119,7 +96,7 @@ class ScatterProblem:
     def place_numbers(self) -> tuple[Expression, int]:
         """Over the axes of `updates`, a step with each one's place, or else `places`."""
         outer = [[axis] for axis in range(len(self.updates))]
-        expression = self.expression.with_layouts(lambda layout: layout.regroup(outer))
+        expression = self.expression.regroup(outer)
         steps = Simplifier(Domain(self.updates))
         number, exists = steps.add(Literal(I64, 0)), steps.true
         for index in self.indices:
@@ -156,7 +133,7 @@ class ScatterProblem:
 
 
 def scatters_in(dispatch: Dispatch) -> list[Opaque]:
-    return [op for op in dispatch.ops if isinstance(op, Opaque) and op.name == SCATTER_FORM.name]
+    return ops_named(dispatch, (SCATTER_FORM.name,))
 
 
 def match_scatter(dispatch: Dispatch) -> ScatterProblem | None:
@@ -201,7 +178,7 @@ def match_scatter(dispatch: Dispatch) -> ScatterProblem | None:
     return ScatterProblem(
         collapsed_shape(shape, updates),
         collapsed_shape(shape, window),
-        expression.with_layouts(lambda layout: layout.regroup([*updates, *window])),
+        expression.regroup([*updates, *window]),
         tuple(indices),
         _start(dispatch, Store(op.operands[-1], target)),
         _combiner(dispatch, op.body),
@@ -233,8 +210,7 @@ def _fused(
         steps[1] = fuser.add(
             Apply(dtype, "arith.select", (kept, steps[1], fuser.add(Literal(dtype, -1))))
         )
-    expression, simplifier = fuser.finish(), Simplifier(Domain(updates.shape))
-    return simplifier.extract(*(simplifier.copy(expression, step) for step in steps))
+    return pruned(fuser.finish(), Domain(updates.shape), *steps)
 
 
 def _walked_axis(expression: Expression, step: int, coordinates: Sequence[int]) -> int | None:
@@ -242,7 +218,8 @@ def _walked_axis(expression: Expression, step: int, coordinates: Sequence[int]) 
     axis, others = _counted_axis(expression, step), [each for each in coordinates if each != step]
     if axis is None or coordinates.count(step) > 1:
         return None
-    return None if others and _moves(expression, others, axis) else axis
+    moving = expression.moving_axes
+    return None if any(axis in moving[other] for other in others) else axis
 
 
 def _counted_axis(expression: Expression, step: int) -> int | None:
@@ -253,16 +230,10 @@ def _counted_axis(expression: Expression, step: int) -> int | None:
     return as_loop(position.layout.formula) if isinstance(position, Position) else None
 
 
-def _moves(expression: Expression, steps: Sequence[int], axis: int) -> bool:
-    sources = (expression.steps[at] for at in expression.needed_for(*steps))
-    return any(s.layout.strides[axis] != 0 for s in sources if isinstance(s, Read | Position))
-
-
 def _start(dispatch: Dispatch, original: Store) -> ElementwiseProblem | None:
     if dispatch.producer(original.value.id) == Load(original.value, original.view):
         return None
-    work = [op for op in dispatch.ops if not isinstance(op, Store)]
-    problem = match_elementwise(replace(dispatch, ops=live_ops([*work, original])))
+    problem = match_elementwise(storing(dispatch, original))
     if problem is None:
         raise Declined("it scatters into the result of a reduction")
     return problem

@@ -32,29 +32,13 @@ from ridgeline.kernels.families.family import Launch
 from ridgeline.kernels.families.segmented.schedule import SegmentedSchedule, Tiling
 from ridgeline.kernels.families.segmented.segments import NONE, Item, Segments
 from ridgeline.kernels.families.segmented.teams import States, Teams, launch_teams
-from ridgeline.kernels.tile.collectives import (
-    State,
-    either,
-    gather_waves,
-    reduce_lanes,
-    reduce_tree,
-)
+from ridgeline.kernels.tile.collectives import State, either, first_thread_where
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
 
 # Scratch is an array of `i64`, and is shared out in units that keep every vector aligned.
 UNIT_WORDS = WIDEST_ACCESS_BYTES // I64.bytes
 # One workgroup sums all the partials of a huge segment, so it has many loads in flight.
 _JOINING = SegmentedSchedule(threads=512, unroll=8, tile=1024)
-
-
-def first_thread_where(kernel: Kernel, threads: int, condition: Value) -> Value:
-    """Or `threads`, if it holds in none. It is a barrier."""
-    wave, own = kernel.target.wave_size, select(condition, kernel.thread(), threads)
-    in_wave = reduce_lanes(kernel, lambda a, b: [minimum(a[0], b[0])], [own], 1, wave)
-    (array,) = gather_waves(kernel, threads, in_wave)
-    first = reduce_tree(minimum, array.load(0, threads // wave).elements())
-    kernel.barrier()
-    return first
 
 
 @dataclass(frozen=True)

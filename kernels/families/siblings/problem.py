@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import permutations
 
-from ridgeline.ir.dispatch import Dispatch, Load, Op, Store, is_reduction, live_ops
+from ridgeline.ir.dispatch import Dispatch, Load, Op, Store, is_reduction
 from ridgeline.ir.merging import fills_parts
+from ridgeline.kernels.families.parts import storing
 
 
 def independent_parts(dispatch: Dispatch) -> list[Dispatch]:
@@ -21,11 +21,10 @@ def independent_parts(dispatch: Dispatch) -> list[Dispatch]:
     # Parts of one tensor that only copy are the concatenation family's, which interleaves them.
     if len(written) < len(stores) and not (dispatch.reduces and fills_parts(dispatch)):
         return []
-    work = [op for op in dispatch.ops if not isinstance(op, Store)]
     ending_in: dict[Op, list[Store]] = defaultdict(list)
     for store in stores:
-        ending_in[[store, *filter(is_reduction, live_ops([*work, store]))][-1]].append(store)
-    parts = [replace(dispatch, ops=live_ops([*work, *own])) for own in ending_in.values()]
+        ending_in[[store, *filter(is_reduction, storing(dispatch, store).ops)][-1]].append(store)
+    parts = [storing(dispatch, *own) for own in ending_in.values()]
     return parts if len(parts) > 1 and not any(map(_disturbs, permutations(parts, 2))) else []
 
 

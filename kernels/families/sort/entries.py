@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from ridgeline.ir.dispatch import Buffer
-from ridgeline.ir.dtypes import BF16, F16, F32, F64, DType
+from ridgeline.ir.dtypes import DType
 from ridgeline.ir.dtypes import dtype as dtype_named
 from ridgeline.ir.sizes import Size, SizeLike
 from ridgeline.kernels.builder import (
@@ -28,6 +28,7 @@ from ridgeline.kernels.builder import (
 from ridgeline.kernels.builder.kernel import coordinates
 from ridgeline.kernels.builder.memory import as_stored
 from ridgeline.kernels.expression.evaluation import Run
+from ridgeline.kernels.expression.floats import MANTISSA_BITS
 from ridgeline.kernels.expression.numerics import round_to
 from ridgeline.kernels.expression.steps import Placeholder
 from ridgeline.kernels.families.family import scratch_buffer
@@ -38,9 +39,6 @@ from ridgeline.kernels.families.sort.schedule import Packing, SortSchedule, word
 from ridgeline.kernels.tile.collectives import either
 
 Entry: TypeAlias = Sequence[Value]
-
-
-_EXPONENT_BITS = {F16: 5, BF16: 8, F32: 8, F64: 11}
 
 
 def precedes(first: Entry, second: Entry) -> Value:
@@ -206,13 +204,12 @@ def _highest(order: Order, bits: int) -> int:
 
 
 def _flipped_bits(order: Order) -> int:
-    return _highest(order, int(not order.is_unsigned)) ^ _highest(
-        order, order.bits * order.is_descending
-    )
+    sign = _highest(order, int(not order.is_unsigned))
+    return sign ^ _highest(order, order.bits * order.is_descending)
 
 
 def _infinity(order: Order) -> int:
-    return _highest(order, _EXPONENT_BITS[order.dtype]) >> 1
+    return _highest(order, order.bits - 1 - MANTISSA_BITS[order.dtype]) >> 1
 
 
 def _nan(order: Order) -> int:

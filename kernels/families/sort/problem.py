@@ -7,17 +7,7 @@ from dataclasses import dataclass, replace
 
 from ridgeline.errors import Declined
 from ridgeline.ir.bodies import Apply, Literal, SizeValue
-from ridgeline.ir.dispatch import (
-    SORT,
-    TOP_K,
-    Buffer,
-    Dispatch,
-    Empty,
-    LoopNest,
-    Opaque,
-    Shape,
-    row_major_strides,
-)
+from ridgeline.ir.dispatch import SORT, TOP_K, Buffer, Dispatch, Empty, LoopNest, Opaque, Shape
 from ridgeline.ir.dtypes import FP8, I1, I64, INDEX, DType
 from ridgeline.ir.sizes import Size, minimum, product, size
 from ridgeline.kernels.expression.steps import (
@@ -73,12 +63,12 @@ class SortProblem:
         operands = len(steps) - 1, _cast(steps, step, I64)
         steps.append(Apply(I64, "arith.minui", operands))
         key = _cast(steps, len(steps) - 1, keys.dtype)
-        steps.append(Position(INDEX, _in_one_row(Layout(size(0), row_major_strides(shape)))))
+        steps.append(Position(INDEX, _in_one_row(Layout.dense(shape))))
         position = _cast(steps, len(steps) - 1, positions.dtype)
 
         rows, along = (size(1), *shape[:row_axes]), shape[row_axes:]
         count = product(along)
-        dense = Layout(size(0), row_major_strides((*rows, count)))
+        dense = Layout.dense((*rows, count))
         results = Expression(
             (Placeholder(keys.dtype, 0), Placeholder(positions.dtype, 1)),
             (Write(0, keys, dense), Write(1, positions, dense)),

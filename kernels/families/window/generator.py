@@ -14,9 +14,11 @@ from ridgeline.kernels.builder import (
     Kernel,
     Value,
     Variable,
+    assign,
     constant,
     index_type,
     loop,
+    values_of,
     when,
 )
 from ridgeline.kernels.builder.kernel import coordinates, flat_grid, flat_workgroup
@@ -30,7 +32,7 @@ from ridgeline.kernels.hardware.nvidia.ptx import compute_now
 from ridgeline.targets.gpus import Target
 
 # Without this cap on registers, ptxas starts all of a thread's loads at once.
-_RESIDENT_THREADS = 512
+_THREADS_PER_UNIT = 512
 
 
 def window_launch(tiling: Tiling, target: Target) -> Launch:
@@ -51,7 +53,7 @@ def window_launch(tiling: Tiling, target: Target) -> Launch:
         threads,
         grid,
         when=less(0, tiles),
-        occupancy=max(_RESIDENT_THREADS // threads, 1),
+        occupancy=max(_THREADS_PER_UNIT // threads, 1),
     )
 
 
@@ -62,14 +64,13 @@ def _tile_of(kernel: Kernel, tiling: Tiling, number: Value) -> list[Value]:
     place = [Variable(number) for _ in tiling.counts]
 
     def unravel(index: Value) -> None:
-        for variable, value in zip(place, coordinates(kernel, index, tiling.counts), strict=True):
-            variable.value = value.to(I64)
+        assign(place, [at.to(I64) for at in coordinates(kernel, index, tiling.counts)])
 
     with when(kernel.size(product(tiling.counts)) < 2**31, carry=place) as is_small:
         unravel(number.to(I32))
     with is_small.otherwise():
         unravel(number)
-    return [variable.value for variable in place]
+    return values_of(place)
 
 
 class _Thread:
@@ -114,14 +115,8 @@ class _Thread:
                     totals[run].value = widen(points.value(problem.update)).broadcast(self._width)
             if problem.fold.reads and self._kernel.target.backend == "cuda":
                 # LLVM would sink all the products past the last load, and hold every pixel.
-                compute_now(
-                    [
-                        x
-                        for each in totals.values()
-                        for x in each.value.elements()
-                        if x.dtype in (F32, I32)
-                    ]
-                )
+                elements = (x for total in totals.values() for x in total.value.elements())
+                compute_now([x for x in elements if x.dtype in (F32, I32)])
 
     def _pixel(self, corner: Sequence[Value], offsets: Offsets) -> Value:
         """`corner` counts from where the first window starts."""

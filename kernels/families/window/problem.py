@@ -14,8 +14,8 @@ from ridgeline.ir.sizes import size
 from ridgeline.ir.windows import WindowAxis
 from ridgeline.kernels.expression.fusion import Fuser, axes, indices_in
 from ridgeline.kernels.expression.steps import Expression, Gather, Placeholder
-from ridgeline.kernels.families import contraction
-from ridgeline.kernels.families.contraction import Factor
+from ridgeline.kernels.families.epilogues import fuse_epilogue
+from ridgeline.kernels.families.factors import Factor
 from ridgeline.kernels.families.sliding import Image, Slide, find_image, only_reduction
 
 
@@ -97,13 +97,13 @@ def _arrange(dispatch: Dispatch, nest: LoopNest, image: Image, others: list[int]
         update = fuser.add(bodies.Apply(dtype, "math.fma", (*factors, fuser.add(running))))
     else:
         update = fuser.inline(nest, loops, nest.body.results[0], placeholders)
-    epilogue = contraction.epilogue(dispatch, nest, adds_start=False)
+    epilogue = fuse_epilogue(dispatch, nest, adds_start=False)
     return WindowProblem(
         axes=tuple(slides[axis].window for axis in order),
-        pixels=pixels.with_layouts(lambda at: at.regroup([[axis] for axis in order])),
+        pixels=pixels.regroup([[axis] for axis in order]),
         padding=image.padding or bodies.Literal.of(image.source.dtype, 0),
-        fold=fuser.finish().with_layouts(lambda at: at.regroup([*outputs, *taps])),
+        fold=fuser.finish().regroup([*outputs, *taps]),
         start=start,
         update=update,
-        epilogue=epilogue.with_layouts(lambda at: at.regroup(outputs)),
+        epilogue=epilogue.regroup(outputs),
     )

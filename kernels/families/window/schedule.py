@@ -114,9 +114,8 @@ class Tiling:
 
     def may_follow(self, axis: int, offset: int) -> bool:
         along, tile = self.problem.axes[axis], self.tile[axis]
-        whole = (
-            along.outputs if along.outputs.is_multiple_of(tile) else along.outputs.round_up(tile)
-        )
+        outputs = along.outputs
+        whole = outputs if outputs.is_multiple_of(tile) else outputs.round_up(tile)
         last = along.start + (whole - tile) * along.stride + offset
         return (last + (self.rolled_taps[axis] - 1) * along.dilation - along.extent).high >= 0
 

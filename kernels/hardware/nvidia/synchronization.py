@@ -51,10 +51,7 @@ class MBarrier:
 
     def arrive_in(self, cluster_rank: Value) -> None:
         """Arrives at the same barrier of another workgroup."""
-        remote = nvvm.MapaOp(
-            ir.Type.parse(f"!llvm.ptr<{CLUSTER_SHARED}>"), self.pointer, cluster_rank.ir
-        )
-        nvvm.MBarrierArriveOp(remote.res, results=[])
+        nvvm.MBarrierArriveOp(_remote(self.address, cluster_rank), results=[])
 
     def arrive_expecting(self, transfer_bytes: Value) -> None:
         nvvm.MBarrierArriveExpectTxOp(self.pointer, transfer_bytes.ir, results=[])
@@ -176,11 +173,13 @@ def gather_in_cluster(kernel: Kernel, values: Sequence[Value], cluster: int) -> 
     rank, receiver = kernel.workgroup() % cluster, kernel.thread()
     with when(receiver < cluster):
         for array, value in zip(arrays, values, strict=True):
-            remote = nvvm.MapaOp(
-                ir.Type.parse(f"!llvm.ptr<{CLUSTER_SHARED}>"),
-                pointer(array.address(rank), SHARED),
-                receiver.ir,
-            )
-            llvm.StoreOp(value.to(storage_type(value.dtype)).ir, remote.res)
+            remote = _remote(array.address(rank), receiver)
+            llvm.StoreOp(value.to(storage_type(value.dtype)).ir, remote)
     cluster_barrier()
     return arrays
+
+
+def _remote(address: Value, cluster_rank: Value) -> ir.Value:
+    """A pointer to the same place in another workgroup's shared memory."""
+    remote = llvm.PointerType.get(CLUSTER_SHARED)
+    return nvvm.MapaOp(remote, pointer(address, SHARED), cluster_rank.ir).res

@@ -52,9 +52,11 @@ class Wgmma:
             return f"{{{{{names}}}}}" if operand.vector_width else names
 
         for block, a, b in terms:
-            sums = ", ".join(f"${block * length + v}" for v in range(length))
+            registers = ", ".join(f"${block * length + v}" for v in range(length))
             flags = self._flags(a, adds=accumulators is not None or block in begun)
-            lines.append(f"{self._mnemonic} {{{{{sums}}}}}, {spelled(a)}, {spelled(b)}, {flags};")
+            lines.append(
+                f"{self._mnemonic} {{{{{registers}}}}}, {spelled(a)}, {spelled(b)}, {flags};"
+            )
             begun.add(block)
         text = " ".join([*lines, "wgmma.commit_group.sync.aligned;"])
         if accumulators is not None:

@@ -5,7 +5,7 @@ from itertools import chain
 
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Shape
-from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8, DType
+from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8
 from ridgeline.ir.sizes import minimum
 from ridgeline.kernels.families.estimates import Estimator, Features
 from ridgeline.kernels.families.family import Launch, Request, scratch_buffer
@@ -50,17 +50,10 @@ class HopperGemm(TiledGemm[HopperSchedule]):
     plain_estimator = HopperEstimator(name)
 
     def accepts(self, problem: GemmProblem, request: Request) -> bool:
-        types: Sequence[DType] = (
-            F16,
-            BF16,
-            I8,
-            F8E4M3,
-            F8E5M2,
-            *([F32] if request.allow_tf32 else []),
-        )
+        types = [F16, BF16, I8, F8E4M3, F8E5M2, *([F32] if request.allow_tf32 else [])]
         if scales := problem.block_scales:
             # Only fp8 has a pause after each step, in which its sum can be scaled.
-            types = (F8E4M3, F8E5M2) if scales.depth.is_multiple_of(STEP_BYTES) else ()
+            types = [F8E4M3, F8E5M2] if scales.depth.is_multiple_of(STEP_BYTES) else []
         if problem.is_paired and (problem.has_formula or not problem.b.is_k_major):
             return False
         return request.target.arch == "sm_90a" and problem.dtype in types

@@ -11,18 +11,9 @@ from operator import mul
 from typing import TypeAlias
 
 from ridgeline.ir.dispatch import Buffer
-from ridgeline.ir.dtypes import F32, I1, I8, I32
+from ridgeline.ir.dtypes import F32, FP8, I1, I32
 from ridgeline.ir.sizes import Size, less
-from ridgeline.kernels.builder import (
-    Kernel,
-    Value,
-    Variable,
-    allocate_shared,
-    constant,
-    loop,
-    minimum,
-    when,
-)
+from ridgeline.kernels.builder import Kernel, Value, Variable, constant, loop, minimum, when
 from ridgeline.kernels.families.gemm.hopper.schedule import (
     HopperSchedule,
     SharedLayout,
@@ -40,10 +31,10 @@ from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.epilogue import EpilogueTile
 from ridgeline.kernels.tile.loaders import AsyncLoader, TmaLoader, UnpackingLoader
 from ridgeline.kernels.tile.matrices import Source
-from ridgeline.kernels.tile.pipeline import Ring
+from ridgeline.kernels.tile.pipeline import Ring, allocate_stages
 from ridgeline.kernels.tile.registers import RegisterTile
 from ridgeline.kernels.tile.scheduler import TileIteration, persistent_tiles
-from ridgeline.kernels.tile.shared import STAGING_SLOT_BYTES, TILE_ALIGNMENT, SharedTile
+from ridgeline.kernels.tile.shared import STAGING_SLOT_BYTES, SharedTile
 from ridgeline.kernels.tile.warp_store import WarpStore, stores_by_tma
 from ridgeline.kernels.tile.warpgroup_products import (
     SharedOperand,
@@ -97,10 +88,8 @@ class HopperGemmKernel:
     ) -> None:
         self.kernel, self.problem, self.schedule = kernel, problem, schedule
         self.tiling = cluster_tiling(problem, schedule)
-        self.layout = SharedLayout.of(problem, schedule, kernel.target)
-        allocation = allocate_shared(I8, self.layout.allocation_bytes)
-        self.shared = (allocation.address() + TILE_ALIGNMENT - 1) & -TILE_ALIGNMENT
-        layout = self.layout
+        self.layout = layout = SharedLayout.of(problem, schedule, kernel.target)
+        self.shared = allocate_stages(layout.allocation_bytes)
         barriers = self.shared + layout.barriers_offset
         self.ring = Ring(self.shared, layout.stage_bytes, layout.stages, barriers)
 
@@ -283,7 +272,7 @@ class HopperGemmKernel:
                 term = WarpgroupProduct(rows, columns).add(*operands)
                 by = self._scales(scales, tile, step - first)
                 total.add_scaled(term.wait(pending=0), by)
-            elif problem.dtype.is_float and problem.dtype.bits == 8:
+            elif problem.dtype in FP8:
                 # The fp8 units keep few bits of a long sum, so each step is added in true f32.
                 term = WarpgroupProduct(rows, columns).add(*operands).wait(pending=0)
                 for ours, theirs in zip(total.variables, term.variables, strict=True):

@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from ridgeline.formats.picks import setting
-from ridgeline.ir.dtypes import DType
+from ridgeline.ir.dtypes import FP8, DType
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.tile.matrices import Matrix
-from ridgeline.kernels.tile.shared import STAGING_SLOT_BYTES
+from ridgeline.kernels.tile.shared import OVERHEAD_BYTES, STAGING_SLOT_BYTES
 from ridgeline.targets.gpus import Target
 
 STEP_BYTES = 128
 
-# Tiles start on 1024 bytes and the allocation on 16. Barriers and map copies take another 1024.
-_OVERHEAD_BYTES = 2048
 # The system keeps this much for each workgroup.
 _RESERVED_BYTES = 1024
 _MOST_STAGES = 12
@@ -83,7 +81,7 @@ class SharedLayout:
         warps = 4 * schedule.consumers
         slots = 2 if problem.result.staging_columns(problem.result_columns(schedule.tile_n)) else 0
         share = target.shared_bytes_per_unit // schedule.occupancy - _RESERVED_BYTES
-        room = min(share, target.shared_bytes_per_workgroup) - _OVERHEAD_BYTES
+        room = min(share, target.shared_bytes_per_workgroup) - OVERHEAD_BYTES
         stages = (room - warps * slots * STAGING_SLOT_BYTES) // schedule.stage_bytes
         tiles = problem.m.ceil_div(schedule.tile_m) * problem.n.ceil_div(schedule.tile_n)
         iterations = (tiles * problem.batches * problem.splits).ceil_div(
@@ -107,7 +105,7 @@ class SharedLayout:
 
     @property
     def allocation_bytes(self) -> int:
-        return self.barriers_offset + _OVERHEAD_BYTES
+        return self.barriers_offset + OVERHEAD_BYTES
 
 
 def step_depth(dtype: DType) -> int:
@@ -151,13 +149,10 @@ def unpacked_runs(problem: GemmProblem, schedule: HopperSchedule) -> dict[int, i
 def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
     """Why `schedule` cannot run `problem`, which is already swapped as the schedule says."""
     s, dtype = schedule, problem.dtype
-    is_fp8 = dtype.is_float and dtype.bits == 8
-    registers = s.accumulators * (2 if is_fp8 else 1)
+    registers = s.accumulators * (2 if dtype in FP8 else 1)
     computed = unpacked_runs(problem, s)
-    a_by_threads, b_by_threads = (
-        problem.a.window or 0 in computed,
-        problem.b.window or 1 in computed,
-    )
+    a_by_threads = problem.a.window or 0 in computed
+    b_by_threads = problem.b.window or 1 in computed
     rules = {
         "a workgroup has one or two consumers": s.consumers in (1, 2),
         "ping-pong needs two consumers": s.consumers == 2 or not s.ping_pong,

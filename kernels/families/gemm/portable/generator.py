@@ -6,9 +6,11 @@ from ridgeline.kernels.builder import (
     Value,
     Variable,
     allocate_shared,
+    assign,
     constant,
     loop,
     select,
+    values_of,
     view_shared,
 )
 from ridgeline.kernels.families.gemm.portable.schedule import (
@@ -101,10 +103,9 @@ class PortableGemmKernel:
                         stage.value == last, first, stage.value + traits.stage_bytes
                     )
                 blocks = self._read(stage.value, following)
-                held = [operand.value for operand in operands]
+                held = values_of(operands)
                 self.total.add_slice(held[: self.a.blocks.count], held[self.a.blocks.count :])
-                for operand, block in zip(operands, blocks, strict=True):
-                    operand.value = block
+                assign(operands, blocks)
         self._wait(pending=0)
 
     def _loaders(self, tile: Tile) -> list[tuple[ThreadLoader, int]]:

@@ -32,6 +32,7 @@ from ridgeline.kernels.hardware.mma import first_position
 from ridgeline.kernels.hardware.nvidia import synchronization as sync
 from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.band_store import BandStore
+from ridgeline.kernels.tile.collectives import uniform
 from ridgeline.kernels.tile.formulas import FormulaBoxes
 from ridgeline.kernels.tile.matrices import Formula
 from ridgeline.kernels.tile.wave_products import Blocks, WaveProduct, column_blocks, row_blocks
@@ -47,8 +48,7 @@ class SkinnyGemmKernel:
         self.band = allocate_shared(F32, traits.band_elements)
         s, unit, wave_size = traits.schedule, traits.instruction, traits.target.wave_size
         lane = kernel.thread() % wave_size
-        # Through a shuffle, the compilers know that all lanes agree on it.
-        wave = kernel.shuffle(kernel.thread() // wave_size, "idx", 0)
+        wave = uniform(kernel, kernel.thread() // wave_size)
         self.partition, own_rows = wave % s.waves, wave // s.waves * s.tile_n
         rows = row_blocks(unit, s.tile_n, own_rows, lane)
         self.rows = replace(rows, interleave=math.prod(traits.row_box))
@@ -96,11 +96,13 @@ class SkinnyGemmKernel:
         stages = [[*map(Variable, load(start + n * s.waves))] for n in range(s.stages)]
         if is_in_shared:
             kernel.barrier()
-        sums = [variable for total in self.totals for variable in total.variables]
-        for lap_start in loop(start, stop, lap, carry=[*chain(*stages), *sums], rolled=True):
+        accumulators = [variable for total in self.totals for variable in total.variables]
+        for lap_start in loop(
+            start, stop, lap, carry=[*chain(*stages), *accumulators], rolled=True
+        ):
             for number, stage in enumerate(stages):
                 step = lap_start + number * s.waves
-                with when(step < stop, carry=sums):
+                with when(step < stop, carry=accumulators):
                     fresh = activations.load(step) if is_in_shared else []
                     held = chain((each.value for each in stage), fresh)
                     *all_a, b = (each.slices(step, held) for each in (*weights, activations))

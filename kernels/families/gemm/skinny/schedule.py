@@ -147,8 +147,8 @@ class SkinnyTraits:
         s, lanes = self.schedule, self.target.wave_size
         stages = 1 if self.problem.prologue else s.stages
         activations = stages * s.tile_m * self.step_depth // 2 // lanes
-        sums = self.products * s.tile_m * s.tile_n // lanes
-        return s.stages * sum(self.loads) + activations + sums + _OTHER_REGISTERS
+        accumulators = self.products * s.tile_m * s.tile_n // lanes
+        return s.stages * sum(self.loads) + activations + accumulators + _OTHER_REGISTERS
 
     @cached_property
     def occupancy(self) -> int:

@@ -1,39 +1,19 @@
-"""Reads a loop nest as a sum of products: its two factors, and the work on its result.
-
-Gemms and attention are both made of these.
-"""
+"""The factors of a sum of products, and how each becomes a matrix in memory or a formula."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from ridgeline.errors import Declined
 from ridgeline.ir import bodies
-from ridgeline.ir.dispatch import (
-    Dispatch,
-    LoopNest,
-    Shape,
-    Store,
-    Tensor,
-    as_loop,
-    collapsed_shape,
-    row_major_strides,
-)
-from ridgeline.ir.dtypes import F16, I1, I32, DType
+from ridgeline.ir.dispatch import Dispatch, LoopNest, Shape, collapsed_shape, row_major_strides
+from ridgeline.ir.dtypes import F16, I1, DType
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import magnitude, product, size
-from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, check_permutation, indices_in
+from ridgeline.kernels.expression.fusion import axes
 from ridgeline.kernels.expression.nibbles import NibbleFuser
-from ridgeline.kernels.expression.simplification import Simplifier, divides_integers
-from ridgeline.kernels.expression.steps import (
-    Expression,
-    Layout,
-    Placeholder,
-    Read,
-    Write,
-    join_axes,
-)
+from ridgeline.kernels.expression.simplification import Simplifier, divides_integers, pruned
+from ridgeline.kernels.expression.steps import Expression, Layout, Read, Write, join_axes
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.family import scratch_buffer
 from ridgeline.kernels.tile.matrices import Formula, Matrix, holds_fields, largest_read
@@ -67,10 +47,17 @@ class Factor:
         return step if isinstance(step, Read) else None
 
     def varies(self, loop: int) -> bool:
-        return any(layout.strides[loop] != 0 for layout in self.expression.layouts)
+        return self.expression.varies(loop)
 
     def with_layouts(self, change: Callable[[Layout], Layout]) -> Factor:
         return Factor(self.expression.with_layouts(change), self.step)
+
+    def regroup(self, groups: Sequence[Sequence[int]]) -> Factor:
+        return Factor(self.expression.regroup(groups), self.step)
+
+    def pruned(self, extents: Shape) -> Factor:
+        expression, (step,) = pruned(self.expression, Domain(extents), self.step)
+        return Factor(expression, step)
 
     def simplified(self, extents: Shape) -> tuple[Factor, list[tuple[int, int]]]:
         """Without the divisions of its loops that can go, and the splits that would remove more."""
@@ -132,100 +119,6 @@ def common_type(
     return (a.widened(F16), b.widened(F16)) if a.dtype in missing_fp8 else (a, b)
 
 
-def epilogue(
-    dispatch: Dispatch, nest: LoopNest, *, adds_start: bool = True, paired: int | None = None
-) -> Expression:
-    """Everything after the reduction, over the nest's loops. A sum's initial value comes last.
-
-    Each of the two iterations of a `paired` loop has a `Placeholder` of its own.
-    """
-    init = nest.inits[0]
-    check_permutation(nest, init)
-    loops = axes(*range(len(nest.extents)))
-
-    def position(number: int) -> Indices:
-        at = [size(number) if loop == paired else index for loop, index in enumerate(loops)]
-        pairs = zip(indices_in(init, at), init.tensor.shape, strict=True)
-        return tuple(size(0) if extent == 1 else index for index, extent in pairs)
-
-    positions = position(0), position(1)
-
-    def resolve(result: Tensor, indices: Indices) -> int:
-        if result not in nest.results:
-            raise Declined("it also uses a partial result in other ways")
-        if indices not in positions:
-            raise Declined("its epilogue reads the product at more than one position")
-        return (
-            with_start(fuser, nest, indices, positions.index(indices))
-            if adds_start
-            else fuser.add(Placeholder(result.dtype, 0))
-        )
-
-    fuser = Fuser(dispatch, len(loops), resolve)
-    for store in dispatch.stores:
-        fuser.write(store, _stored_indices(dispatch, store, positions[0]))
-    return fuser.finish()
-
-
-def paired_loop(dispatch: Dispatch, nest: LoopNest) -> int | None:
-    """One of two iterations that every element of the first result takes together."""
-    taken = _taken_indices(dispatch, dispatch.stores[0])
-    for axis, (loop, extent) in enumerate(
-        zip(nest.inits[0].loops, nest.results[0].shape, strict=True)
-    ):
-        if extent == 2 and {indices[axis] for indices in taken} == {size(0), size(1)}:
-            return loop
-    return None
-
-
-def with_start(fuser: Fuser, nest: LoopNest, indices: Indices, number: int = 0) -> int:
-    """An element of the nest's result: the accumulator, plus its initial value."""
-    dtype = nest.results[0].dtype
-    total = _add_accumulator(fuser, dtype, number)
-    start = fuser.element(nest.inits[0].tensor, indices)
-    if isinstance(literal := fuser.step(start), bodies.Literal) and literal.number == 0:
-        return total
-    name = "arith.addf" if dtype.is_float else "arith.addi"
-    return fuser.add(bodies.Apply(dtype, name, (total, start)))
-
-
-def _add_accumulator(fuser: Fuser, dtype: DType, number: int) -> int:
-    """The accumulator as `dtype`. A narrow float is carried in f32 anyway; an integer wraps."""
-    if dtype.is_float or dtype == I32:
-        return fuser.add(Placeholder(dtype, number))
-    name = "arith.trunci" if dtype.bits < I32.bits else "arith.extsi"
-    return fuser.add(bodies.Apply(dtype, name, (fuser.add(Placeholder(I32, number)),)))
-
-
-def _stored_indices(dispatch: Dispatch, store: Store, product_indices: Indices) -> Indices:
-    """The element of a store that comes from the product's element at `product_indices`."""
-    shape = store.value.shape
-    found = {
-        as_loop(index): own
-        for indices in _taken_indices(dispatch, store)
-        for index, own in zip(indices, product_indices, strict=True)
-        if own != 0
-    }
-    spanned = {axis for axis, extent in enumerate(shape) if extent != 1}
-    if found.keys() != spanned or set(found.values()) | {0} != set(product_indices) | {0}:
-        raise Declined("one of its results is not shaped like the product")
-    return tuple(found.get(axis, size(0)) for axis in range(len(shape)))
-
-
-def _taken_indices(dispatch: Dispatch, store: Store) -> list[Indices]:
-    """Where each element of a store takes the product, by the store's axes."""
-    taken: list[Indices] = []
-
-    def resolve(result: Tensor, indices: Indices) -> int:
-        taken.append(indices)
-        return probe.add(Placeholder(result.dtype, 0))
-
-    rank = len(store.value.shape)
-    probe = Fuser(dispatch, rank, resolve)
-    probe.element(store.value, axes(*range(rank)))
-    return taken
-
-
 def as_read(
     factor: Factor,
     extents: Shape,
@@ -249,7 +142,7 @@ def as_read(
         *filter(factor.varies, batch),
         *((*k, *side) if _lies_across(factor, k) and not k_major else (*side, *k)),
     ]
-    narrowed = factor.with_layouts(lambda at: at.regroup([[loop] for loop in kept]))
+    narrowed = factor.regroup([[loop] for loop in kept])
     copy = narrowed.prepared(tuple(extents[loop] for loop in kept), preparation)
     strides = dict(zip(kept, copy.layout.strides, strict=True))
     layout = Layout(size(0), tuple(strides.get(loop, size(0)) for loop in range(len(extents))))
@@ -262,7 +155,7 @@ def _lies_across(factor: Factor, k: list[int]) -> bool:
     return read is not None and bool(k) and {0, 1}.isdisjoint(read.layout.strides[at] for at in k)
 
 
-def matrix(
+def as_matrix(
     read: Read, extents: Shape, batches: list[list[int]], side: list[int], k: list[int]
 ) -> Matrix:
     layout = read.layout.regroup([*batches, side, k])
@@ -278,7 +171,7 @@ def matrix(
     return Matrix(read.buffer, Layout(layout.offset, (*outer, side_stride, k_stride)))
 
 
-def formula(
+def formula_of(
     factor: Factor, extents: Shape, batches: list[list[int]], side: list[int], k: list[int]
 ) -> Formula | None:
     """Of a factor that is packed, or else is computed from a largest input that lies along K."""
@@ -289,6 +182,6 @@ def formula(
     if not suits or any(len(join_axes(b, extents, layouts)) > 1 for b in batches):
         return None
     rows, depth = (join_axes(loops, extents, layouts) for loops in (side, k))
-    expression = factor.expression.with_layouts(lambda at: at.regroup([*batches, *rows, *depth]))
+    expression = factor.expression.regroup([*batches, *rows, *depth])
     shapes = collapsed_shape(extents, rows), collapsed_shape(extents, depth)
     return Formula(expression, factor.step, *shapes)

@@ -8,25 +8,16 @@ import math
 from ridgeline.errors import Declined
 from ridgeline.ir.bodies import Apply, Literal, Operand
 from ridgeline.ir.contractions import factor_steps
-from ridgeline.ir.dispatch import (
-    Dispatch,
-    LoopNest,
-    Op,
-    Opaque,
-    Softmax,
-    Tensor,
-    as_loop,
-)
+from ridgeline.ir.dispatch import Dispatch, LoopNest, Op, Opaque, Softmax, Tensor, as_loop
 from ridgeline.ir.dtypes import F32, I1
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import size
 from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, loops_for
 from ridgeline.kernels.expression.simplification import Simplifier
-from ridgeline.kernels.expression.steps import Placeholder
-from ridgeline.kernels.families import contraction
-from ridgeline.kernels.families.contraction import Factor
+from ridgeline.kernels.expression.steps import FLOAT_CASTS, Placeholder
+from ridgeline.kernels.families.epilogues import with_start
+from ridgeline.kernels.families.factors import Factor, common_type
 
-_CASTS = ("arith.extf", "arith.truncf")
 # The numbers of the placeholders.
 _PRODUCT, _SOFTMAX, _IS_EMPTY = range(3)
 
@@ -46,7 +37,7 @@ def _reduces_numbers(op: Op) -> bool:
     return isinstance(op, LoopNest) and bool(op.reduction_loops) and op.results[0].dtype != I1
 
 
-class Reading:
+class Products:
     """The operands and the scores, as expressions over `extents`.
 
     `depth` and `keys` are the axes that are summed. Of the `parallel` ones, the softmax has `rows`.
@@ -86,10 +77,10 @@ class Reading:
         pair = [self._factor(self._fuser.inline(first, at, step)) for step in steps]
         if any(map(_placeholders, pair)):
             raise Declined("a factor of its first product comes from a reduction")
-        plain, gains = zip(*map(_unscaled, contraction.common_type(pair)), strict=True)
+        plain, gains = zip(*map(_unscaled, common_type(pair)), strict=True)
         self.gain: float = math.prod(gains)
-        self.q, self.k = sorted(contraction.common_type(plain), key=self._varies_with_key)
-        weights, self.v = contraction.common_type([weights, values])
+        self.q, self.k = sorted(common_type(plain), key=self._varies_with_key)
+        weights, self.v = common_type([weights, values])
         if self._varies_with_key(self.q):
             raise Declined("its softmax is not along the rows of either factor")
         if not self.q.dtype == self.k.dtype == self.v.dtype:
@@ -102,7 +93,7 @@ class Reading:
             raise Declined("it reads its scores at more than one position")
         fuser, op = self._fuser, self._dispatch.producer(tensor.id)
         if op is self._first:
-            return contraction.with_start(fuser, op, indices)
+            return with_start(fuser, op, indices)
         if not isinstance(op, Softmax):
             assert isinstance(op, LoopNest)
             self._is_hidden = self._at_this_key(op, indices)
@@ -138,9 +129,7 @@ class Reading:
         return fuser.inline(nest, at, flags[0])
 
     def _factor(self, step: int) -> Factor:
-        simplifier = Simplifier(Domain(self.extents))
-        expression, (step,) = simplifier.extract(simplifier.copy(self._fuser.finish(), step))
-        return Factor(expression, step)
+        return Factor(self._fuser.finish(), step).pruned(self.extents)
 
     def _varies_with_key(self, factor: Factor) -> bool:
         return any(map(factor.varies, self.keys))
@@ -152,7 +141,7 @@ class Reading:
 
         def uncast(position: int) -> int:
             step = steps[position]
-            if isinstance(step, Apply) and step.name in _CASTS and step.dtype.bits >= 16:
+            if isinstance(step, Apply) and step.name in FLOAT_CASTS and step.dtype.bits >= 16:
                 return uncast(step.operands[0])
             return position
 
