@@ -38,9 +38,9 @@ def _idiom(step: Step, steps: list[Step]) -> Apply | None:
         # Its relative error grows with the argument, but stays far below a narrow type's rounding.
         case Apply(name="arith.divf", operands=(top, bottom)), _ if step.dtype.bits < F32.bits:
             negated = _operand(_less_one(steps[bottom], steps), "math.exp")
-            x = None if negated is None else _operand(steps[negated], "arith.negf")
-            if x is not None and _is_one(steps[top]):
-                return Apply(step.dtype, LOGISTIC, (x,))
+            argument = None if negated is None else _operand(steps[negated], "arith.negf")
+            if argument is not None and _is_one(steps[top]):
+                return Apply(step.dtype, LOGISTIC, (argument,))
     return None
 
 

@@ -220,8 +220,10 @@ class WarpStore:
         lane = self.lane
         upper, lower = (half.bitcast(storage_type(half.dtype)).bitcast(I32) for half in halves)
         if staged.element_bytes == 2:
-            for n, row in enumerate(self._matrix_rows(slot, staged)):
-                store_matrices(row, [half[2 * n + at] for at in (0, 1) for half in (upper, lower)])
+            for n, address in enumerate(self._matrix_rows(slot, staged)):
+                store_matrices(
+                    address, [half[2 * n + at] for at in (0, 1) for half in (upper, lower)]
+                )
         else:
             for pair in range(staged.depth // 8):
                 for row, half in ((0, upper), (8, lower)):
