@@ -22,8 +22,8 @@ FORKS = int(os.environ.get("RIDGELINE_MOST_FORKS", "0"))
 PER_MODULE = 8
 SETTINGS = cycle(product(("h100", "a100", "gfx942"), ("default", "O3")))
 STARTS = range(FIRST, FIRST + COUNT, PER_MODULE)
-# One setting for each target is quick. A run that asks for a count gets all of it.
-QUICK = {("h100", "O3"), ("a100", "default"), ("gfx942", "default")}
+# One setting for each vendor is quick. A run that asks for a count gets all of it.
+QUICK = {("h100", "O3"), ("gfx942", "default")}
 SWEEP = () if "RIDGELINE_PROGRAM_COUNT" in os.environ else pytest.mark.sweep
 CASES = [
     pytest.param(start, *setting, marks=() if setting in QUICK else SWEEP)

@@ -17,6 +17,7 @@ def test_from_pytorch(example, tmp_path):
     assert module.main(np.ones((7, 256), np.float16)).shape == (7, 256)
 
 
+@pytest.mark.sweep
 def test_from_onnx(example, tmp_path):
     onnx = pytest.importorskip("onnx", reason="needs: pip install 'ridgeline[onnx]'")
     model = onnx.parser.parse_model("""

@@ -58,7 +58,7 @@ def test_two_scatters_into_one_fill_do_not_see_each_other(assert_as_eager):
     assert_as_eager(scatters, torch.randint(5, (9,)), *torch.randn(2, 9, 4), dynamic=True)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.sweep), True])
 def test_integers_are_updated_and_keep_their_sign(assert_as_eager, dynamic):
     def count(position, small, copy):
         position += 1
@@ -75,7 +75,7 @@ def write_caches(scattered, sliced, at, rows, others):
     return scattered.sum(0), sliced.sum(0)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.sweep), True])
 def test_an_out_of_place_scatter_leaves_its_argument_alone(assert_as_eager, dynamic):
     inputs = *torch.randn(4, 5, 3), torch.tensor([1, 3]), torch.randn(2, 3)
     assert_as_eager(out_of_place, *inputs, dynamic=dynamic)
@@ -84,11 +84,11 @@ def test_an_out_of_place_scatter_leaves_its_argument_alone(assert_as_eager, dyna
 @pytest.mark.parametrize(
     "function",
     [
-        assign_rows,
+        pytest.param(assign_rows, marks=pytest.mark.sweep),
         multiply_in_place,
         read_after_the_update,
-        return_the_old_value,
-        swap,
+        pytest.param(return_the_old_value, marks=pytest.mark.sweep),
+        pytest.param(swap, marks=pytest.mark.sweep),
         scatter_aside_then_update,
     ],
 )
@@ -97,7 +97,7 @@ def test_the_old_contents_are_read_before_they_are_overwritten(assert_as_eager, 
     assert_as_eager(function, x, w, atol=1, rtol=1e-4)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.sweep), True])
 def test_rows_of_a_cache_are_written_and_then_read(assert_as_eager, dynamic):
     inputs = *torch.randn(2, 9, 4), torch.tensor([2, 7]), *torch.randn(2, 2, 4)
     assert_as_eager(write_caches, *inputs, dynamic=dynamic)

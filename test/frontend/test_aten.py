@@ -17,7 +17,7 @@ def flags(*shape):
     return torch.rand(shape) > 0.4
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@static_and_dynamic
 def test_numbers_quotients_and_odd_ranks(assert_as_eager, dynamic):
     def function(half, ones, tenths, batch):
         counted = torch.arange(0.5, 3000, dtype=torch.bfloat16)
@@ -152,6 +152,7 @@ def test_an_attention_row_without_keys_is_zeros(assert_as_eager, dynamic):
     assert_as_eager(attend, q, k, v, left_padded.tril(), dynamic=dynamic)
 
 
+@pytest.mark.sweep
 def test_a_row_of_the_lowest_finite_bias_attends_to_all_keys():
     bias = torch.zeros(2, 1, 40, 40).index_fill(2, torch.arange(5), torch.finfo().min)
     inputs = *torch.randn(3, 2, 4, 40, 16), bias
@@ -173,7 +174,9 @@ def test_floats_become_unsigned_bytes(assert_as_eager):
     assert_as_eager(lambda x: x.to(torch.uint8).int(), torch.arange(256) + 0.5)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.sweep)]
+)
 def test_the_first_nan_is_the_extremum(assert_as_eager, dtype):
     def extrema(x):
         whole = x.argmax(), x[3:].argmin(keepdim=True)

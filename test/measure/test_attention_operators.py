@@ -25,6 +25,7 @@ def drawn_in_torch(problem):
     return tensors, inputs, problem.reference(tensors, *inputs)
 
 
+@pytest.mark.sweep
 def test_programs_compute_their_references():
     varied = [
         replace(SMALL, mask="causal", kv_heads=2, layout="packed", keys=9, precision="f32"),

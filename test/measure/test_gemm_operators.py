@@ -24,6 +24,7 @@ VARIED = [
 ]
 
 
+@pytest.mark.sweep
 def test_programs_compute_their_references():
     assert_right([Case(problem) for problem in VARIED], CPU)
 

@@ -13,7 +13,7 @@ pytest.importorskip("transformers")
 
 from ridgeline.bench.models.workloads import build
 
-QUICK = ("bert-dynamic", "mixtral-decode")
+QUICK = ("mixtral-decode",)
 CASES = [pytest.param(n, marks=() if n in QUICK else pytest.mark.sweep) for n in ARCHITECTURES]
 
 

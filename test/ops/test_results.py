@@ -49,7 +49,7 @@ def test_lengths(broadcast, padding):
     [
         ((np.int64, np.float64), np.int32),
         ((np.int32, np.float32), np.int64),
-        ((np.float16, ml_dtypes.bfloat16), np.int32),
+        pytest.param((np.float16, ml_dtypes.bfloat16), np.int32, marks=pytest.mark.sweep),
     ],
 )
 def test_indices(dtypes, offsets, broadcast):

@@ -143,6 +143,7 @@ def test_a_float_that_changes_is_an_argument(device, modules):
     assert len(modules) == 2
 
 
+@pytest.mark.sweep
 def test_a_modules_floats_stay_constants_with_dynamic_sizes(modules):
     class Scaled(nn.Module):
         def __init__(self):

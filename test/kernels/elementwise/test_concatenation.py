@@ -34,7 +34,7 @@ func.func @NAME(%x: tensor<6x20xi32>, %a: tensor<5x8xi32>, %b: tensor<5x8xi32>)
 SECOND_PATCH = {(0, 10): 1, (0, 12): 1, (0, 9): 2, (1, 2): 2}
 
 
-@pytest.fixture(scope="module", params=["h100", "gfx942"])
+@pytest.fixture(scope="module", params=["h100", pytest.param("gfx942", marks=pytest.mark.sweep)])
 def program(request):
     patches = (
         PATCHES.replace("NAME", f"at_{row}_{column}").replace("AT", f"{row}, {column}")

@@ -76,7 +76,7 @@ def test_run_time_lengths_are_staged_if_short_and_odd(target, variants):
     "problem",
     [
         pytest.param(Sum(m=30011, n=33, over="m", precision="i8"), marks=pytest.mark.sweep),
-        Sum(m=2083, n=515, over="m", precision="f32"),
+        pytest.param(Sum(m=2083, n=515, over="m", precision="f32"), marks=pytest.mark.sweep),
         Sum(b=2, m=40004, n=6, over="m", precision="f16"),
     ],
     ids=str,

@@ -159,7 +159,7 @@ def check(program, number, problem):
     ("target", "is_random"),
     [
         ("h100", False),
-        ("gfx942", True),
+        pytest.param("gfx942", True, marks=pytest.mark.sweep),
         pytest.param("gfx942", False, marks=pytest.mark.sweep),
         pytest.param("gfx1100", True, marks=pytest.mark.sweep),
     ],

@@ -130,8 +130,12 @@ def test_a_result_that_is_too_long_ends_in_zeros_and_one_too_short_is_cut(target
 
 
 @each_vendor
-@pytest.mark.parametrize("name", ["f32", "f16", "i32_broadcast"])
-@pytest.mark.parametrize("shape", [-2, -1], ids=["long", "short"])
+@pytest.mark.parametrize(
+    "name", ["f32", pytest.param("f16", marks=pytest.mark.sweep), "i32_broadcast"]
+)
+@pytest.mark.parametrize(
+    "shape", [pytest.param(-2, marks=pytest.mark.sweep), -1], ids=["long", "short"]
+)
 def test_bad_offsets_touch_nothing_outside_the_buffers(target, name, shape):
     batch = list(batches(broadcast=INDICES[name][-1]))[shape]
     for arguments in corruptions(arguments_for(name, batch), [0, 2, 3], 6):
@@ -159,7 +163,9 @@ def test_other_schedules():
         assert_indices_right(program, name)
 
 
-@pytest.mark.parametrize(("target", "wave"), [("h100", 32), ("gfx942", 64)])
+@pytest.mark.parametrize(
+    ("target", "wave"), [("h100", 32), pytest.param("gfx942", 64, marks=pytest.mark.sweep)]
+)
 def test_tiles_of_many_runs_and_many_segments(target, wave):
     """A wave has more runs than pairs of lanes, and lists in several iterations of two lookups."""
     sizes = {"threads": wave, "unroll": 1, "element_unroll": 1, "entries": 48 * wave, "lookups": 2}
