@@ -1,6 +1,6 @@
 """Writes kernel IR from Python: values with operators, loops, conditions and memory."""
 
-from ridgeline.kernels.builder.control import Variable, assign, loop, loop_while, values_of, when
+from ridgeline.kernels.builder.control import Variable, assign, counter, loop, loop_while, values_of, when
 from ridgeline.kernels.builder.kernel import Kernel, index_type
 from ridgeline.kernels.builder.memory import Memory, allocate_shared, view_shared
 from ridgeline.kernels.builder.values import (
@@ -34,6 +34,7 @@ __all__ = [
     "compare",
     "concatenate",
     "constant",
+    "counter",
     "fma",
     "from_elements",
     "index_type",

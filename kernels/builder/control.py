@@ -11,7 +11,7 @@ a body assigns must be in `carry`, which turns it into a result of the `scf` op.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from iree.compiler import ir
 from iree.compiler.dialects import scf
@@ -24,6 +24,16 @@ class Variable:
     """A register whose value changes across iterations or branches."""
 
     value: Value
+
+
+def counter(start: Value) -> Variable:
+    """For an integer that a loop steps, and that many ops depend on.
+
+    IREE's range analysis would follow it through those ops a step at a time, until it gives up.
+    So its start is hidden from IREE, though not from LLVM.
+    """
+    hidden = ir.Operation.create("util.optimization_barrier", [start.ir.type], [start.ir])
+    return Variable(Value(hidden.result, start.dtype))
 
 
 def values_of(variables: Sequence[Variable]) -> list[Value]:
@@ -117,4 +127,4 @@ def _values(variables: Sequence[Variable]) -> list[ir.Value]:
 
 def _rebind(variables: Sequence[Variable], values: Sequence[ir.Value]) -> None:
     for variable, value in zip(variables, values, strict=True):
-        variable.value = replace(variable.value, ir=value)
+        variable.value = Value(value, variable.value.dtype, variable.value.vector_width)

@@ -8,8 +8,10 @@ type and the vector width of the other operand, and the narrower of two integers
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import TypeAlias
 
@@ -17,7 +19,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, vector
 
 from ridgeline.dialects.lazy import llvm
-from ridgeline.ir.dtypes import I1, I32, INDEX, DType
+from ridgeline.ir.dtypes import I1, I32, I64, INDEX, DType
 from ridgeline.ir.sizes import Atom, Size, Symbol
 
 Number: TypeAlias = int | float
@@ -32,9 +34,38 @@ _NEUTRAL = {"muli": 1, "divui": 1} | dict.fromkeys(("addi", "subi", "shli", "shr
 _create = ir.Operation.create
 
 
+@dataclass
+class _Pool:
+    types: dict[tuple[DType, int | None], ir.Type] = field(default_factory=dict)
+    constants: dict[tuple[DType, str], Value] = field(default_factory=dict)
+
+
+_POOL = ContextVar[_Pool | None]("pool", default=None)
+
+
+@contextmanager
+def pooling(entry: ir.Block) -> Iterator[None]:
+    """Makes each type and constant once, for the function that starts with `entry`.
+
+    Constants would be a quarter of its ops.
+    """
+    token = _POOL.set(pool := _Pool())
+    try:
+        yield
+    finally:
+        _POOL.reset(token)
+    first = entry.operations[0]
+    for op in (value.ir.owner for value in pool.constants.values()):
+        if op != first:
+            op.move_before(first)
+
+
 def mlir_type(dtype: DType, width: int | None = None) -> ir.Type:
-    element = ir.Type.parse(dtype.name)
-    return element if width is None else ir.VectorType.get([width], element)
+    known = pool.types if (pool := _POOL.get()) else {}
+    if (dtype, width) not in known:
+        element = ir.Type.parse(dtype.name)
+        known[dtype, width] = element if width is None else ir.VectorType.get([width], element)
+    return known[dtype, width]
 
 
 def _arithmetic(
@@ -64,11 +95,12 @@ def _comparison(on_integers: str, on_floats: str) -> Callable[[Value, Operand], 
 
 @dataclass(eq=False, slots=True)
 class Value:
-    """A scalar, or a vector of `vector_width` elements."""
+    """A scalar, or a vector of `vector_width` elements, which may have been built from `parts`."""
 
     ir: ir.Value
     dtype: DType
     vector_width: int | None = None
+    parts: Sequence[Value] = ()
 
     __add__ = __radd__ = _arithmetic("addi", "addf")
     __mul__ = __rmul__ = _arithmetic("muli", "mulf")
@@ -106,6 +138,8 @@ class Value:
         """One element. A scalar stands for every element."""
         if self.vector_width is None:
             return self
+        if self.parts:
+            return self.parts[index]
         position = {"static_position": ir.DenseI64ArrayAttr.get([index])}
         op = _create("vector.extract", [mlir_type(self.dtype)], [self.ir], position)
         return Value(op.result, self.dtype)
@@ -173,6 +207,14 @@ class Value:
 
 
 def constant(number: Number, dtype: DType = I32) -> Value:
+    known = pool.constants if (pool := _POOL.get()) else {}
+    key = dtype, repr(number)  # As numbers, 0.0 and -0.0 are equal.
+    if key not in known:
+        known[key] = _constant(number, dtype)
+    return known[key]
+
+
+def _constant(number: Number, dtype: DType) -> Value:
     element = mlir_type(dtype)
     if dtype.is_float:
         attribute = ir.FloatAttr.get(element, float(number))
@@ -216,10 +258,10 @@ def compare(predicate: str, left: Operand, right: Operand) -> Value:
     a, b = unify(left, right)
     if a.dtype.is_float:
         spelling = {"false": "AlwaysFalse", "true": "AlwaysTrue"}.get(predicate, predicate.upper())
-        op = arith.CmpFOp(arith.CmpFPredicate[spelling], a.ir, b.ir)
+        name, number = "arith.cmpf", arith.CmpFPredicate[spelling]
     else:
-        op = arith.CmpIOp(arith.CmpIPredicate[predicate], a.ir, b.ir)
-    return Value(op.result, I1, a.vector_width)
+        name, number = "arith.cmpi", arith.CmpIPredicate[predicate]
+    return apply(name, I1, a, b, predicate=ir.IntegerAttr.get(mlir_type(I64), number))
 
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
@@ -247,8 +289,8 @@ def add_all(terms: Sequence[Operand], dtype: DType = I32) -> Value:
 
 def from_elements(elements: Sequence[Value]) -> Value:
     dtype, width = elements[0].dtype, len(elements)
-    op = vector.FromElementsOp(mlir_type(dtype, width), [element.ir for element in elements])
-    return Value(op.result, dtype, width)
+    op = _create("vector.from_elements", [mlir_type(dtype, width)], [each.ir for each in elements])
+    return Value(op.result, dtype, width, tuple(elements))
 
 
 def unpack(struct: ir.Value, dtypes: Sequence[DType]) -> list[Value]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ridgeline.ir.dtypes import I8, I32
-from ridgeline.kernels.builder import Value, Variable, allocate_shared, constant, select
+from ridgeline.kernels.builder import Value, Variable, allocate_shared, constant, counter, select
 from ridgeline.kernels.hardware.nvidia.synchronization import MBarrier, publish_barriers
 from ridgeline.kernels.tile.shared import TILE_ALIGNMENT
 
@@ -44,7 +44,7 @@ class Ring:
 
     def state(self, step: Value) -> "PipelineState":
         """The stage and the phase after `step` steps."""
-        return PipelineState(self, Variable(step % self.stages), Variable(step // self.stages & 1))
+        return PipelineState(self, counter(step % self.stages), Variable(step // self.stages & 1))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from ridgeline.ir.dtypes import I32, I64, INDEX, dtype
 from ridgeline.ir.sizes import Size, Symbol, maximum, minimum, size, total
 from ridgeline.kernels.builder import Kernel, Value, constant, select
 from ridgeline.kernels.builder.kernel import STREAM_GRID
-from ridgeline.kernels.builder.values import emit_size, mlir_type
+from ridgeline.kernels.builder.values import emit_size, mlir_type, pooling
 from ridgeline.kernels.families.family import Launch
 from ridgeline.kernels.hardware.nvidia import synchronization as sync
 from ridgeline.passes.fusion.groups import Group
@@ -173,7 +173,7 @@ def build_function(
     bindings = dict(zip(interface.buffers, arguments, strict=True))
     with ir.InsertionPoint(entry):
         done = func.ReturnOp([])
-    with ir.InsertionPoint(done):
+    with ir.InsertionPoint(done), pooling(entry):
         if target.can_start_early and not launch.waits_itself:
             sync.wait_for_earlier_kernels()
             sync.let_next_kernel_start()
