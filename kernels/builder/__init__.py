@@ -1,6 +1,14 @@
 """Writes kernel IR from Python: values with operators, loops, conditions and memory."""
 
-from ridgeline.kernels.builder.control import Variable, assign, counter, loop, loop_while, values_of, when
+from ridgeline.kernels.builder.control import (
+    Variable,
+    assign,
+    counter,
+    loop,
+    loop_while,
+    values_of,
+    when,
+)
 from ridgeline.kernels.builder.kernel import Kernel, index_type
 from ridgeline.kernels.builder.memory import Memory, allocate_shared, view_shared
 from ridgeline.kernels.builder.values import (

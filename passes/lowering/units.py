@@ -1,5 +1,7 @@
 """A kernel as a unit of compilation: its specification, and the source that IREE compiles."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from iree.compiler import ir
@@ -31,20 +33,31 @@ class Specification:
     def executable(self) -> str:
         return executable_name(self.name)
 
-    def source(self, stub: str) -> ir.Module:
-        """The stub's `hal.executable`, with the kernel for its body."""
+    def generate(self) -> ir.Module:
+        """The kernel's function, after those that it calls. It takes its arguments as declared."""
+        module = ir.Module.create()
+        with self._blamed(), ir.InsertionPoint(module.body), ir.Location.name(self.name):
+            build_function(self.name, self.launch, self.interface, self.target, HAL_GRID)
+        return module
+
+    def source(self, stub: str, generated: ir.Module) -> ir.Module:
+        """The stub's `hal.executable`, into which the kernel has moved."""
         module = ir.Module.parse(stub)
         stand_in = next(op for op in descendants(module.operation) if op.name == "func.func")
-        try:
-            with ir.InsertionPoint(stand_in), ir.Location.name(self.name):
-                function = build_function(
-                    self.name, self.launch, self.interface, self.target, HAL_GRID
-                )
-                _take_arguments(function, stand_in)
+        ops = children(generated.operation)
+        for op in ops:
+            op.move_before(stand_in)
+        with self._blamed():
+            _take_arguments(ops[-1], stand_in)
             module.operation.verify()
+        return module
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             raise KernelError(self.site, error) from error
-        return module
 
 
 def _take_arguments(function: ir.Operation, stand_in: ir.Operation) -> None:

@@ -1,15 +1,15 @@
 """One compilation: IREE up to `flow`, our passes, and IREE from there on."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar
 
 from iree.compiler import ir
 
@@ -66,8 +66,14 @@ _DEMOTE_F64 = "iree-input-demote-f64-to-f32"
 _TRANSPOSE_V = "iree-global-opt-enable-attention-v-transpose"
 
 
-class _ScatterUnmasked(Exception):
-    """IREE's code would not check its indices, and it is too late to add a mask."""
+Result = TypeVar("Result")
+
+
+class _Retry(Exception):
+    """An attempt has shown how the next one must differ."""
+
+    def __init__(self, amended: "_Compilation") -> None:
+        self.amended = amended
 
 
 def compile_source(source: Source, request: Request, output: Path) -> CostReport | None:
@@ -87,12 +93,7 @@ def compile_source(source: Source, request: Request, output: Path) -> CostReport
         # The passes and the kernels take a while to load, so they do that while IREE works.
         with ThreadPoolExecutor(1) as background:
             background.map(import_module, _LOADED_LATE)
-            flow = compilation.lower_to_flow(program)
-        try:
-            return compilation.finish(flow)
-        except _ScatterUnmasked:
-            compilation = replace(compilation, request=replace(request, leaves_a_scatter=True))
-            return compilation.finish(compilation.lower_to_flow(program))
+            return _retrying(compilation, lambda each: each.finish(each.lower_to_flow(program)))
 
 
 @contextmanager
@@ -101,17 +102,35 @@ def open_flow(source: Source, request: Request) -> Iterator[tuple[ir.Operation, 
     request = replace(request, flags=with_target(request.flags))
     with source.staged() as (program, folder):
         program = prepare_for_import(program, source.name, request, folder)
-        flow = _Compilation(source, request, folder, folder / "unused").lower_to_flow(program)
-        with reading(flow) as module:
-            yield module, replace(request.options, target=_target(module, request))
+        compilation = _Compilation(source, request, folder, folder / "unused")
+        flow = _retrying(compilation, lambda each: each.lower_to_flow(program))
+        with reading(flow.path) as module:
+            yield module, replace(request.options, target=flow.target)
+
+
+def _retrying(compilation: "_Compilation", attempt: Callable[["_Compilation"], Result]) -> Result:
+    while True:
+        try:
+            return attempt(compilation)
+        except _Retry as retry:
+            compilation = retry.amended
+
+
+class _Flow(NamedTuple):
+    path: Path
+    target: Target
 
 
 @dataclass(frozen=True)
 class _Compilation:
+    """One attempt. An earlier one may have left it the first half's `flow`, and some `denials`."""
+
     source: Source
     request: Request
     folder: Path
     output: Path
+    flow: _Flow | None = None
+    denials: Denials = field(default_factory=Denials)
 
     @property
     def name(self) -> str:
@@ -161,64 +180,73 @@ class _Compilation:
             program, start = after, Phase.INPUT
         self.run_iree(program, start, stop, flags, to)
 
-    def lower_to_flow(self, program: Path, *more_flags: str) -> Path:
-        flow, flags = self.folder / "flow.mlirbc", self.request.flags.plus(*more_flags)
+    def lower_to_flow(self, program: Path) -> _Flow:
+        if self.flow:
+            return self.flow
+        path, flags = self.folder / "flow.mlirbc", self.request.flags
         if self.request.options.kernels and names_a_gpu(flags) and _TRANSPOSE_V not in flags:
             flags = flags.plus(f"--{_TRANSPOSE_V}=false")
         if self.request.start == Phase.FLOW:
-            convert_to_bytecode(program, flow, self.name)
+            convert_to_bytecode(program, path, self.name)
         else:
             try:
-                self.run_from_source(program, Phase.FLOW, _to_bytecode(flags), flow)
+                self.run_from_source(program, Phase.FLOW, _to_bytecode(flags), path)
             except IreeError as error:
                 # IREE cannot demote the f64 operands of a `ridge` op's call.
-                if "types that are being demoted" not in error.log or _DEMOTE_F64 in flags:
-                    raise
-                return self.lower_to_flow(program, f"--{_DEMOTE_F64}=false")
-        with reading(flow) as module:
-            misread = misread_types(module)
-        if "f64" in misread and _DEMOTE_F64 not in flags:
-            return self.lower_to_flow(program, f"--{_DEMOTE_F64}=false")
+                if "types that are being demoted" in error.log:
+                    self._keep_f64()
+                raise
+        with reading(path) as module:
+            misread, target = misread_types(module), _target(module, self.request)
+        if "f64" in misread:
+            self._keep_f64()
         for declared, used in misread.items():
             raise CompileError(
                 f"{self.name} takes or returns tensors of {declared}, whose bytes IREE would treat "
                 f"as {used}; its --iree-input flag that converts {declared} must be off"
             )
-        return flow
+        return _Flow(path, target)
 
-    def finish(self, flow: Path) -> CostReport:
+    def finish(self, flow: _Flow) -> CostReport:
         """Runs the passes and the second half, leaving to IREE each kernel of ours that fails."""
-        with reading(flow) as module:
-            target = _target(module, self.request)
-        processed, denials = self.folder / "processed.mlirbc", Denials()
+        processed, denials, target = self.folder / "processed.mlirbc", self.denials, flow.target
         flags, stop = self.request.flags, self.request.stop
         has_stops = target.name != CPU.name and _makes_vmfb(stop, flags)
-        while True:
-            options = replace(self.request.options, target=target, denied=frozenset(denials.causes))
-            units: list[Specification] | None = [] if has_stops and _allows_units(flags) else None
-            starting = self.second_half(processed, Phase.FLOW) if has_stops else nullcontext()
-            try:
-                with starting as second_half:
-                    report = self._run_passes(flow, processed, options, units)
-                    if imported.should_have_masked(report, self.request):
-                        raise _ScatterUnmasked
-                    if second_half:
-                        self._direct(second_half, report, units or [])
-                    else:
-                        self._lower_from_flow(processed, report)
-                break
-            except KernelError as error:
-                denials.add({error.kernel_name}, error)
-            except KernelErrors as errors:
-                for site, failure in errors.by_site.items():
-                    denials.add({site}, failure)
-            except IreeError as error:
-                with reading(processed) as module:
-                    cause = blame_the_target(error, flags) or blame_a_type(module, report, target)
-                denials.add(suspects(report, error.log), cause or error)
-        denials.warn()
-        full = self.folder / _FULL_REPORT
-        return CostReport.from_json(full.read_bytes()) if full.exists() else report
+        options = replace(self.request.options, target=target, denied=frozenset(denials.causes))
+        units: list[Specification] | None = [] if has_stops and _allows_units(flags) else None
+        starting = self.second_half(processed, Phase.FLOW) if has_stops else nullcontext()
+        try:
+            with starting as second_half:
+                report = self._run_passes(flow.path, processed, options, units)
+                # IREE's code would not check its indices, and it is too late to add a mask.
+                if imported.should_have_masked(report, self.request):
+                    self._start_over(replace(self.request, leaves_a_scatter=True))
+                if second_half:
+                    self._direct(second_half, report, units or [])
+                else:
+                    self._lower_from_flow(processed, report)
+        except KernelError as error:
+            denials.add({error.kernel_name}, error)
+        except KernelErrors as errors:
+            for site, failure in errors.by_site.items():
+                denials.add({site}, failure)
+        except IreeError as error:
+            with reading(processed) as module:
+                cause = blame_the_target(error, flags) or blame_a_type(module, report, target)
+            denials.add(suspects(report, error.log), cause or error)
+        else:
+            denials.warn()
+            full = self.folder / _FULL_REPORT
+            return CostReport.from_json(full.read_bytes()) if full.exists() else report
+        raise _Retry(replace(self, flow=flow))
+
+    def _keep_f64(self) -> None:
+        """Starts over with f64 as it is, unless the flags already say what becomes of it."""
+        if _DEMOTE_F64 not in (flags := self.request.flags):
+            self._start_over(replace(self.request, flags=flags.plus(f"--{_DEMOTE_F64}=false")))
+
+    def _start_over(self, request: Request) -> NoReturn:
+        raise _Retry(_Compilation(self.source, request, self.folder, self.output))
 
     def _run_passes(
         self, flow: Path, processed: Path, options: Options, units: "list[Specification] | None"
@@ -247,7 +275,7 @@ class _Compilation:
         with announcing(f"compiling {self.name} from flow to end{_irees_part(report)}"):
             second_half.send((_verifies(flags, report), {unit.executable for unit in units}))
             if units:
-                second_half.send(compile_units(units, second_half.recv(), flags, self.folder))
+                second_half.send(compile_units(units, second_half, flags, self.folder))
             second_half.poll(None)  # It hangs up as it ends.
 
     def _lower_from_flow(self, processed: Path, report: CostReport) -> None:

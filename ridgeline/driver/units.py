@@ -1,9 +1,11 @@
 """Compiles our kernels apart from their module: side by side, and only if the cache lacks them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import takewhile
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +24,8 @@ from ridgeline.passes.lowering.stubs import binary_of
 from ridgeline.passes.lowering.units import Specification
 
 # An entry is an executable as IREE's drivers load it: the code, its constants and its bindings.
-_SHELF = "kernels-1"
+# The first half of its name stands for the specification, and the second for the stub.
+_SHELF, _HALF_NAME = "kernels-1", 32
 
 _TARGET_FLAGS = ("iree-cuda-target", "iree-rocm-target")
 # A kernel is verified as it is built, and again as LLVM IR.
@@ -36,23 +39,27 @@ TOOLS = f"{generator_digest().hex()} {version.VERSION} {version.REVISIONS}"
 
 
 def compile_units(
-    specifications: Iterable[Specification], stubs: Mapping[str, str], flags: Flags, folder: Path
+    kernels: Sequence[Specification], second_half: Connection, flags: Flags, folder: Path
 ) -> dict[str, bytes]:
-    """The binary for each of the `stubs`, under its name. Raises `KernelErrors` if any fail."""
+    """The binary for each stub that `second_half` will send. Raises `KernelErrors` if any fail."""
     cache, flags = Cache.of_user(), flags.starting(*_TARGET_FLAGS)
-    binaries, missing, failures = {}, [], []
-    for kernel in (each for each in specifications if each.executable in stubs):
-        stub = stubs[kernel.executable]
-        key = Fingerprint((TOOLS, flags, kernel.digest, stub))
-        entry = kernel.digest and f"{_SHELF}/{key.digest}.unit"
-        if binary := entry and cache.read(entry):
-            binaries[kernel.executable] = binary
-        else:
-            missing.append(_Unit(kernel, stub, entry))
-    if not missing:
-        return binaries
+    stems = {digest: _stem(digest, flags) for digest in {kernel.digest for kernel in kernels}}
+    cached = {name[: len(_SHELF) + 1 + _HALF_NAME] for name in cache.names(_SHELF)}
     with context():
-        outcomes = _built(_batches(missing), flags, folder)
+        ready = _generate_ahead((k for k in kernels if stems[k.digest] not in cached), second_half)
+        stubs = second_half.recv()
+        binaries, missing = {}, []
+        for kernel in (each for each in kernels if each.executable in stubs):
+            stub = stubs[kernel.executable]
+            entry = kernel.digest and f"{stems[kernel.digest]}{_half_name(stub)}.unit"
+            if binary := entry and cache.read(entry):
+                binaries[kernel.executable] = binary
+            else:
+                missing.append(_Unit(kernel, stub, entry))
+        if not missing:
+            return binaries
+        outcomes = _built(_batches(missing), ready, flags, folder)
+    failures = []
     for unit, outcome in outcomes:
         if isinstance(outcome, KernelError):
             failures.append(outcome)
@@ -74,6 +81,25 @@ class _Unit(NamedTuple):
     entry: str | None
 
 
+def _stem(digest: str | None, flags: Flags) -> str:
+    return f"{_SHELF}/{_half_name((TOOLS, flags, digest))}"
+
+
+def _half_name(value: object) -> str:
+    return Fingerprint(value).digest[:_HALF_NAME]
+
+
+def _generate_ahead(
+    kernels: Iterable[Specification], second_half: Connection
+) -> dict[str, ir.Module]:
+    """As many as there is time for, while IREE plans the memory."""
+    ready = {}
+    for kernel in takewhile(lambda _: not second_half.poll(), kernels):
+        with suppress(KernelError):  # It fails again, if it is ever launched.
+            ready[kernel.name] = kernel.generate()
+    return ready
+
+
 def _batches(units: Sequence[_Unit]) -> Iterator[Sequence[_Unit]]:
     """The first is small, for a quick start. Later ones shrink, so that the cores end together."""
     smallest = length = min(len(units) // (_MOST_BATCHES_PER_CORE * _CORES) + 1, _LARGEST_BATCH)
@@ -84,16 +110,16 @@ def _batches(units: Sequence[_Unit]) -> Iterator[Sequence[_Unit]]:
 
 
 def _built(
-    batches: Iterable[Sequence[_Unit]], flags: Flags, folder: Path
+    batches: Iterable[Sequence[_Unit]], ready: dict[str, ir.Module], flags: Flags, folder: Path
 ) -> list[tuple[_Unit, bytes | KernelError]]:
-    """Each batch is generated in this thread, while IREE compiles earlier ones on every core."""
+    """What is not `ready` is generated here, while IREE compiles earlier batches on every core."""
     workers, jobs, failed = ThreadPoolExecutor(_CORES), [], []
     outcomes: list[tuple[_Unit, bytes | KernelError]] = []
     try:
         for number, batch in enumerate(batches):
             source = folder / f"units{number}.mlirbc"
             try:
-                _generate(batch, source)
+                _write(batch, ready, source)
                 jobs.append((batch, workers.submit(_compile, batch[0].kernel, source, flags)))
             except KernelError as error:
                 failed.append((batch, error))
@@ -107,14 +133,14 @@ def _built(
     # A crash names no kernel, so each of its batch gets a process of its own.
     for batch, failure in failed:
         apart = ([unit] for unit in batch)
-        outcomes += _built(apart, flags, folder) if len(batch) > 1 else [(batch[0], failure)]
+        outcomes += _built(apart, ready, flags, folder) if len(batch) > 1 else [(batch[0], failure)]
     return outcomes
 
 
-def _generate(batch: Sequence[_Unit], source: Path) -> None:
+def _write(batch: Sequence[_Unit], ready: dict[str, ir.Module], source: Path) -> None:
     module = ir.Module.create()
     for kernel, stub, _ in batch:
-        own = kernel.source(stub)
+        own = kernel.source(stub, ready.pop(kernel.name, None) or kernel.generate())
         module.body.append(own.body.operations[0])
     with source.open("wb") as file:
         module.operation.write_bytecode(file)

@@ -55,6 +55,13 @@ class Cache:
         data, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
         return data if hashlib.sha256(data).digest() == checksum else None
 
+    def names(self, shelf: str) -> list[str]:
+        return (
+            [f"{shelf}/{path.name}" for path in self.folder.glob(f"{shelf}/*")]
+            if self.folder
+            else []
+        )
+
     def write(self, name: str, data: bytes) -> None:
         """Follow the last of several with `trim`."""
         if self.folder:

@@ -50,8 +50,8 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def work(monkeypatch):
     """Lists each search for schedules, and the name of each kernel that is generated."""
-    done, source, select = [], Specification.source, select_kernels.run
-    monkeypatch.setattr(Specification, "source", lambda s, t: done.append(s.name) or source(s, t))
+    done, generate, select = [], Specification.generate, select_kernels.run
+    monkeypatch.setattr(Specification, "generate", lambda s: done.append(s.name) or generate(s))
     monkeypatch.setattr(select_kernels, "run", lambda *a: done.append("search") or select(*a))
     return done
 
