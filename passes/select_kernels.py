@@ -19,6 +19,7 @@ from ridgeline.errors import Declined
 from ridgeline.formats.picks import settings_of
 from ridgeline.formats.report import NOTHING
 from ridgeline.ir.attention import has_attention_op
+from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.fingerprints import Fingerprint
 from ridgeline.ir.padding import has_gaps
 from ridgeline.ir.sizes import Size, total
@@ -111,7 +112,7 @@ class Selection:
         self._last_resorts: dict[Hashable, Candidate | None] = {}
 
     def outcomes(self) -> Iterator[tuple[Group, Candidate | str]]:
-        attention = grow_cores(self._cores.fused, self._sites, self._grade)
+        attention = self._attention()
         rest = sites_outside(attention, self._sites)
         padded = list(gather_padding(rest, lambda g: isinstance(self._outcome(g), Candidate)))
         groups = form_groups(rest, self._join, attention, padded)
@@ -153,6 +154,20 @@ class Selection:
     def _cores(self) -> Cores:
         """Grading asks only about whole attention, whose requests do not depend on this."""
         return find_cores(self._sites, self._grade)
+
+    def _attention(self) -> list[Group]:
+        """Grading each step takes a search, which is needed only if an end result is declined."""
+        matched: dict[Dispatch, bool] = {}
+
+        def is_matched(group: Group) -> bool:
+            if group.dispatch not in matched:
+                matched[group.dispatch] = self.selector.matches(group.dispatch, self.request(group))
+            return matched[group.dispatch]
+
+        grown = grow_cores(self._cores.fused, self._sites, is_matched)
+        if all(self._time_us(group) < math.inf for group in grown):
+            return grown
+        return grow_cores(self._cores.fused, self._sites, self._grade)
 
     def _join(self, producer: Group, consumer: Group) -> Group | None:
         """Where a family asks for it and predicts a gain. A pinned function is to be one kernel."""

@@ -115,6 +115,10 @@ class Selector:
             raise Declined(reason)
         return self._best_of(_families(last_resort=False), dispatch, request)
 
+    def matches(self, dispatch: Dispatch, request: Request) -> bool:
+        """Whether a family sees its problem there. It may yet decline every schedule."""
+        return any(self._spaces(dispatch, request))
+
     def last_resort(self, dispatch: Dispatch, request: Request) -> Candidate | None:
         """For a dispatch that has no `best`, whose refusal stands if there is none here."""
         if request.target.unsupported_reason or dispatch.unsupported_reason:
