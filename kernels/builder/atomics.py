@@ -3,18 +3,17 @@
 They are relaxed: none orders any other access, so none pays for a fence as MLIR's own atomics do.
 """
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from iree.compiler import ir
-from iree.compiler.dialects import llvm
 
+from ridgeline.dialects.lazy import llvm
 from ridgeline.kernels.builder.kernel import Kernel
 from ridgeline.kernels.builder.memory import GLOBAL, SHARED, Memory, pointer
 from ridgeline.kernels.builder.values import Operand, Value, as_value, mlir_type
 
 Kind: TypeAlias = Literal["add", "min", "max", "xchg"]
 
-_RELAXED = llvm.AtomicOrdering.monotonic
 _SCOPES = {
     "cuda": {SHARED: "block", GLOBAL: "device"},
     "hip": {SHARED: "workgroup", GLOBAL: "agent"},
@@ -25,7 +24,7 @@ def atomic(kernel: Kernel, kind: Kind, memory: Memory, index: Operand, value: Op
     """Combines `value` into an element, and gives what was there before. Integers are signed."""
     address, scope = _locate(kernel, memory, index)
     operand = as_value(value, memory.dtype).to(memory.dtype)
-    op = llvm.AtomicRMWOp(llvm.AtomicBinOp[kind], address, operand.ir, _RELAXED, syncscope=scope)
+    op = llvm.AtomicRMWOp(llvm.AtomicBinOp[kind], address, operand.ir, _relaxed(), syncscope=scope)
     return Value(op.res, memory.dtype)
 
 
@@ -33,7 +32,7 @@ def atomic_load(kernel: Kernel, memory: Memory, index: Operand) -> Value:
     """Sees what other workgroups store while this one runs."""
     (address, scope), dtype = _locate(kernel, memory, index), memory.dtype
     op = llvm.LoadOp(
-        mlir_type(dtype), address, alignment=dtype.bytes, ordering=_RELAXED, syncscope=scope
+        mlir_type(dtype), address, alignment=dtype.bytes, ordering=_relaxed(), syncscope=scope
     )
     return Value(op.res, dtype)
 
@@ -41,8 +40,12 @@ def atomic_load(kernel: Kernel, memory: Memory, index: Operand) -> Value:
 def atomic_store(kernel: Kernel, memory: Memory, index: Operand, value: Value) -> None:
     address, scope = _locate(kernel, memory, index)
     llvm.StoreOp(
-        value.ir, address, alignment=memory.dtype.bytes, ordering=_RELAXED, syncscope=scope
+        value.ir, address, alignment=memory.dtype.bytes, ordering=_relaxed(), syncscope=scope
     )
+
+
+def _relaxed() -> Any:
+    return llvm.AtomicOrdering.monotonic
 
 
 def _locate(kernel: Kernel, memory: Memory, index: Operand) -> tuple[ir.Value, str]:

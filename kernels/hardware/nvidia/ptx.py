@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from iree.compiler import ir
-from iree.compiler.dialects import llvm, nvvm
 
+from ridgeline.dialects.lazy import llvm, nvvm
 from ridgeline.ir.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, I8, I16, I32, I64, DType
 from ridgeline.kernels.builder.memory import GLOBAL, SHARED, pointer
 from ridgeline.kernels.builder.values import (

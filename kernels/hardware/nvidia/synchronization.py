@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from iree.compiler import ir
-from iree.compiler.dialects import llvm, nvvm
 
+from ridgeline.dialects.lazy import llvm, nvvm
 from ridgeline.ir.dtypes import I1
 from ridgeline.kernels.builder import (
     Kernel,
