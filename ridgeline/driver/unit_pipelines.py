@@ -11,20 +11,17 @@ _WHOLE = """builtin.module(iree-util-fold-globals,
     iree-util-fold-globals, hal.executable(iree-hal-serialize-all-executables))"""
 
 # IREE's own passes in its own order, less those that find no work in a kernel of ours: the ones
-# for tensors, `linalg` and vectors of several axes, and the clean-ups that follow them.
+# for tensors, `linalg`, `affine`, subviews and vectors of several axes, and their clean-ups.
 _NVVM_FUNCTION = """
     cse, canonicalize, cse, iree-codegen-hoist-statically-bound-allocations,
     iree-llvmgpu-vector-lowering, iree-codegen-propagate-constant-offsets,
     iree-codegen-expand-strided-metadata, iree-codegen-propagate-dispatch-size-bounds,
-    iree-loop-invariant-code-motion, iree-codegen-decompose-affine-ops, cse,
-    iree-loop-invariant-code-motion, iree-affine-expand-index-ops, iree-lower-affine,
+    iree-loop-invariant-code-motion,
     iree-util-optimize-int-arithmetic{index-is-i64=true narrow-to-i32=true}, cse,
     iree-loop-invariant-code-motion, iree-llvmgpu-1d-vector-canonicalizations,
     iree-codegen-gpu-check-resource-usage, iree-codegen-math-transform, convert-scf-to-cf,
     canonicalize, cse, iree-codegen-hoist-statically-bound-allocations,
-    iree-codegen-fold-memref-alias-ops,
-    iree-codegen-expand-strided-metadata{allow-subview-expansion=true},
-    iree-codegen-emulate-narrow-type, iree-affine-expand-index-ops, iree-lower-affine"""
+    iree-codegen-emulate-narrow-type"""
 
 # The last pass finds nothing left to configure. Naming it loads the back end's LLVM translations.
 _NVVM = f"""builtin.module(hal.executable(
