@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 from ridgeline.bench.cases import check_suite
+from ridgeline.driver.api import compile_to_flow
+from ridgeline.errors import Declined
 from ridgeline.kernels.expression.steps import Placeholder
+from ridgeline.kernels.families.attention import family
 from ridgeline.kernels.families.attention.matching import recognize
 from ridgeline.kernels.families.attention.problem import Band
 from ridgeline.measure.checking import find_error
@@ -160,3 +163,18 @@ def test_layers_that_share_a_mask_each_become_one_kernel(pytorch):
     results = program.run("main", *(x.numpy() for x in inputs))
     assert len(results.launches) == 2
     np.testing.assert_allclose(results[0], layers(*inputs), atol=0.02)
+
+
+def test_attention_stays_fused_where_it_cannot_take_in_its_mask(monkeypatch):
+    launches = family.Attention.launches
+
+    def without_a_band(self, problem, *arguments):
+        if problem.scores.band.high is not None:
+            raise Declined("it has a band")
+        return launches(self, problem, *arguments)
+
+    monkeypatch.setattr(family.Attention, "launches", without_a_band)
+    _, report = compile_to_flow(replace(SMALL, mask="causal").program("main"), target="h100")
+    mask, attention = report.dispatches
+    assert mask.kernel == "elementwise"
+    assert attention.kernel.endswith("_attention")
