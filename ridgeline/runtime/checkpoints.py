@@ -14,6 +14,7 @@ from ridgeline.formats.codec import parse_json
 from ridgeline.formats.report import Parameter
 
 _INDEX_SUFFIX = ".index.json"
+_HEAD = "lm_head."
 _FLOATS = {
     "F64": "float64",
     "F32": "float32",
@@ -113,13 +114,15 @@ class Checkpoint:
         """transformers stores shared embeddings once, under one of their names."""
         shape = list(parameter.type.shape or ())
         alike = [name for name, tensor in self.tensors.items() if tensor["shape"] == shape]
-        unread = [name for name in alike if name not in read]
+        is_tied = self.config.get("tie_word_embeddings", True)
+        # An untied head has weights of its own, which a model without its head leaves unread.
+        unread = [name for name in alike if name not in read and (is_tied or _HEAD not in name)]
         if not self.config and len(alike) == 1 and len(shape) == 2:
             raise RidgelineError(
                 f"the parameter {parameter.key!r} is missing. If it is tied to {alike[0]!r}, "
                 "put the model's config.json beside the checkpoint"
             )
-        candidates = unread or (alike if self.config.get("tie_word_embeddings", True) else [])
+        candidates = unread or (alike if is_tied else [])
         is_embedding = shape[:1] == [self.config.get("vocab_size")]
         return candidates[0] if len(candidates) == 1 and is_embedding else None
 

@@ -5,6 +5,8 @@ import json
 import pytest
 
 import ridgeline
+from ridgeline.formats.report import Parameter, ValueType
+from ridgeline.runtime.checkpoints import Checkpoint
 from support.architectures import GROUPED, T5
 from support.pytorch import export, torch
 
@@ -66,6 +68,18 @@ def test_a_tie_is_not_guessed(tied, tmp_path):
         ridgeline.RidgelineError, match=r"lm_head\.weight' is missing.*config\.json"
     ):
         ridgeline.load(compiled, parameters=tmp_path)
+
+
+def test_an_untied_head_does_not_stand_in_for_embeddings():
+    names = "shared.weight", "lm_head.weight"
+    checkpoint = Checkpoint(
+        tensors={name: {"shape": [211, 8]} for name in names},
+        aliases={name: name for name in names},
+        config={"vocab_size": 211, "tie_word_embeddings": False},
+    )
+    keys = "shared.weight", "decoder.embed_tokens.weight"
+    wanted = [Parameter("", key, ValueType("f32", (211, 8))) for key in keys]
+    assert checkpoint.find(wanted, given=names) == {}
 
 
 def test_a_missing_shard_is_named(tied, tmp_path):
