@@ -25,6 +25,7 @@ from ridgeline.passes import (
     lower_kernels,
     mask_scatters,
     name_dispatches,
+    order_nans,
     rewrite_ops,
     select_kernels,
     spell_out_attention,
@@ -63,6 +64,7 @@ PASSES: Mapping[str, Pass] = {
     inline_indices.NAME: inline_indices.run,
     inline_positions.NAME: inline_positions.run,
     keep_sorted_keys.NAME: keep_sorted_keys.run,
+    order_nans.NAME: order_nans.run,
     **_FLOW_PASSES,
     embed_host_program.NAME: embed_host_program.run,
 }

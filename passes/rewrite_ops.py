@@ -11,6 +11,7 @@ from ridgeline.passes.frontend import (  # noqa: F401  They fill the table.
     aten,
     convolution,
     experts,
+    integers,
     jagged,
     onnx,
     onnx_attention,
@@ -19,10 +20,12 @@ from ridgeline.passes.frontend import (  # noqa: F401  They fill the table.
     scatters,
 )
 from ridgeline.passes.frontend.table import RULES, Op, source_name
-from ridgeline.passes.frontend.tensors import Tensor, TensorType, emit
+from ridgeline.passes.frontend.tensors import Tensor, TensorType
 from ridgeline.passes.options import Options
 
 NAME = "ridge-rewrite-ops"
+# A program whose bytes hold one of these may have work here, even without an op that has a rule.
+SIGNS = (*arguments.SIGNS, *integers.SIGNS)
 
 
 def run(module: ir.Operation, options: Options) -> None:
@@ -31,6 +34,7 @@ def run(module: ir.Operation, options: Options) -> None:
             if all(map(_is_typed, [*op.operands, *op.results])):
                 with ir.InsertionPoint(op), op.location:
                     _rewrite(op)
+        integers.mend(module)
         arguments.mend(module)
 
 
@@ -57,7 +61,7 @@ def _rewrite(op: ir.Operation) -> None:
         return
     for result, declared, tensor in used:
         assert tensor and declared
-        result.replace_all_uses_with(_as_declared(tensor, declared))
+        result.replace_all_uses_with(tensor.as_declared(declared))
     for result in op.results:
         for use in list(result.uses):
             use.owner.operation.erase()
@@ -66,10 +70,3 @@ def _rewrite(op: ir.Operation) -> None:
 
 def _is_used(value: ir.Value) -> bool:
     return any(use.owner.operation.name != "torch.bind_symbolic_shape" for use in value.uses)
-
-
-def _as_declared(tensor: Tensor, declared: TensorType) -> ir.Value:
-    tensor = tensor.to(declared.dtype)
-    if tensor.type == declared:
-        return tensor.value
-    return emit("tensor_static_info_cast", [tensor], [declared.mlir])[0]

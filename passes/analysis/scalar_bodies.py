@@ -21,14 +21,11 @@ from ridgeline.passes.analysis.handles import (
     scalar_type,
 )
 
-_PREDICATES = {
-    "arith.cmpi": INTEGER_PREDICATES,
-    "arith.cmpf": (
-        *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
-        *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
-    ),
-}
-
+FLOAT_PREDICATES = (
+    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
+    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
+)
+_PREDICATES = {"arith.cmpi": INTEGER_PREDICATES, "arith.cmpf": FLOAT_PREDICATES}
 _IDENTITIES = ("util.assume.int", "iree_tensor_ext.dispatch.workload.ordinal")
 
 _AFFINE_NAMES = {

@@ -4,9 +4,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ridgeline.passes.frontend.table import RULES, Op, Replacement, add_rule, rule
+from ridgeline.passes.frontend.table import Op, Replacement, op_rule, rule
 from ridgeline.passes.frontend.tensors import (
     F32,
+    F64,
     HALVES,
     I64,
     Extent,
@@ -21,7 +22,6 @@ from ridgeline.passes.frontend.tensors import (
     integer,
     matmul,
     plus,
-    structured,
     where,
 )
 
@@ -32,31 +32,37 @@ def _bitwise(name: str, op: Op) -> Replacement:
     left, right = op.arguments
     if (result := op.results[0]) is None:
         return None
+    left = left.to(result.dtype)
+    if name.endswith("shift") and isinstance(right, int):
+        bits = int(result.element[1:])
+        # PyTorch shifts every bit out, where LLVM leaves the result undefined.
+        if not 0 <= right < bits:
+            if name == "left_shift" or result.dtype == "ui8":
+                return full(left.sizes(), 0, result.dtype)
+            right = bits - 1
     right = right if isinstance(right, Tensor) else full([], right, result.dtype)
-    return aten(
-        f"bitwise_{name}.Tensor", left.to(result.dtype), right.to(result.dtype), result=result
-    )
+    return aten(f"bitwise_{name}.Tensor", left, right.to(result.dtype), result=result)
 
 
-_OPERATORS = {
-    "and": "and",
-    "or": "or",
-    "xor": "xor",
-    "lshift": "left_shift",
-    "rshift": "right_shift",
-}
-for _operator, _name in _OPERATORS.items():
-    for _overload in (
-        f"__{_operator}__.Tensor",
-        f"__{_operator}__.Scalar",
-        f"bitwise_{_name}.Scalar",
-    ):
-        RULES[f"aten.{_overload}"] = partial(_bitwise, _name)
+for _operator, _name, _overload in (
+    *((name, name, "Scalar") for name in ("and", "or", "xor")),
+    ("lshift", "left_shift", "Tensor_Scalar"),
+    ("rshift", "right_shift", "Tensor_Scalar"),
+):
+    op_rule(
+        f"aten.__{_operator}__.Tensor",
+        f"aten.__{_operator}__.Scalar",
+        f"aten.bitwise_{_name}.{_overload}",
+    )(partial(_bitwise, _name))
 
 
 # PyTorch computes these in f32, and IREE in the 16-bit type, where a sum stalls or overflows.
 
 
+@op_rule("aten.sum", "aten.sum.dim_IntList", "aten.mean", "aten.mean.dim")
+@op_rule("aten.var.correction", "aten.std.correction", "aten.var_mean.correction")
+@op_rule("aten.layer_norm", "aten.native_layer_norm", "aten.group_norm", "aten.rms_norm")
+@op_rule("aten.softmax.int", "aten._softmax", *(f"aten.avg_pool{rank}d" for rank in "123"))
 def _in_f32(op: Op) -> Replacement:
     source: Tensor = op.arguments[0]
     results = [result for result in op.results if result]
@@ -73,14 +79,7 @@ def _in_f32(op: Op) -> Replacement:
     return [Tensor(*pair) for pair in zip(values, wide, strict=True)]
 
 
-for _name in (
-    *("sum", "sum.dim_IntList", "mean", "mean.dim", "var.correction", "std.correction"),
-    *("var_mean.correction", "layer_norm", "native_layer_norm", "group_norm", "rms_norm"),
-    *("softmax.int", "_softmax", "avg_pool1d", "avg_pool2d", "avg_pool3d"),
-):
-    RULES[f"aten.{_name}"] = _in_f32
-
-
+@op_rule(*(f"aten.{name}.Scalar" for name in ("add", "sub", "rsub", "mul", "div")))
 def _with_a_wide_number(op: Op) -> Replacement:
     """IREE rounds the number to the tensor's type, in which 1e5 may be infinite and 1e-8 zero."""
     number = op.arguments[1]
@@ -88,10 +87,7 @@ def _with_a_wide_number(op: Op) -> Replacement:
     return None if is_safe else _in_f32(op)
 
 
-for _name in ("add", "sub", "rsub", "mul", "div"):
-    add_rule(f"aten.{_name}.Scalar", _with_a_wide_number)
-
-
+@op_rule("aten.arange", "aten.arange.start", "aten.arange.start_step")
 def _arange(op: Op) -> Replacement:
     """IREE counts in the result's type."""
     if (result := op.results[0]) is None or result.dtype not in HALVES:
@@ -100,14 +96,10 @@ def _arange(op: Op) -> Replacement:
     return aten(name, *numbers, None, None, None, None, result=replace(result, dtype=F32))
 
 
-for _name in ("arange", "arange.start", "arange.start_step"):
-    RULES[f"aten.{_name}"] = _arange
-
-
-def _adaptive_avg_pool(op: Op) -> Replacement:
+@rule(*(f"aten.adaptive_avg_pool{rank}d" for rank in "123"))
+def adaptive_avg_pool(image: Tensor, sizes: list[Extent]) -> Tensor:
     """On a GPU, IREE's own form divides most windows by zero."""
-    image, sizes = op.arguments
-    x: Tensor = image.widened()
+    x = image.widened()
     kept = x.rank - len(sizes)
     tiled: list[Extent] = x.sizes()[:kept]
     for axis, windows in enumerate(sizes, start=kept):
@@ -139,10 +131,6 @@ def _mean_of_uneven_windows(x: Tensor, windows: Extent) -> Tensor:
     for _ in range(x.rank - 1):
         is_inside, counts = is_inside.unsqueeze(-1), counts.unsqueeze(-1)
     return where(is_inside, gathered, 0).sum([1]) / counts
-
-
-for _name in ("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d"):
-    RULES[f"aten.{_name}"] = _adaptive_avg_pool
 
 
 # Products
@@ -205,8 +193,10 @@ def scaled_mm(
 
 @rule("aten._weight_norm")
 def weight_norm(direction: Tensor, magnitude: Tensor, dim: int) -> Tensor:
+    """A `dim` of -1 stands for none, and so for the norm of the whole tensor."""
     wide = direction.widened()
-    norm = (wide * wide).sum([a for a in range(wide.rank) if a != dim], keepdim=True).apply("sqrt")
+    axes = [axis for axis in range(wide.rank) if dim == -1 or axis != dim % wide.rank]
+    norm = (wide * wide).sum(axes, keepdim=True).apply("sqrt")
     return wide * (magnitude.widened() / norm)
 
 
@@ -231,7 +221,7 @@ def _position(extremum: str, x: Tensor, dim: int | None, keepdim: bool) -> Tenso
     """PyTorch takes the first NaN for the extremum, and IREE passes over it."""
     if not x.is_float or x.rank == 0:
         return None
-    x = x if x.dtype == "f64" else x.to(F32)
+    x = x if x.dtype == F64 else x.to(F32)
     bits = int(x.dtype[1:])
     largest = 2 ** (bits - 1) - 1
     # A float's sign and magnitude, as an integer, order as the float does. Both zeros give 0.
@@ -263,37 +253,31 @@ for _name in ("max", "min"):
     rule(f"aten.{_name}.dim")(partial(_extremum_and_position, _name))
 
 
+@op_rule("aten.div.Tensor_mode", "aten.div.Scalar_mode")
+@op_rule("aten.floor_divide", "aten.floor_divide.Scalar")
 def _floor_divide(op: Op) -> Replacement:
     """IREE takes the floor of the rounded quotient, which is one too many for 1 // 0.1."""
     left, right, *mode = op.arguments
     result = op.results[0]
-    if mode not in ([], ["floor"]) or result is None or result.dtype not in (*HALVES, F32):
+    if mode not in ([], ["floor"]) or result is None or result.dtype not in (*HALVES, F32, F64):
         return None
-    right = right.to(F32) if isinstance(right, Tensor) else full([], right, F32)
-    quotient = (left.to(F32) / right).apply("floor")
-    parts = [quotient, *(x.expand(quotient.sizes()) for x in (left.to(F32), right))]
-    type_ = quotient.type.builtin
-    return structured(
-        parts,
-        quotient.type,
-        [(quotient, axis) for axis in range(quotient.rank)],
-        f"""linalg.map ins(%in0, %in1, %in2 : {type_}, {type_}, {type_}) outs(%empty : {type_})
-          (%q: f32, %a: f32, %b: f32, %_: f32) {{
-            %zero = arith.constant 0.0 : f32
-            %one = arith.constant 1.0 : f32
-            %minus = arith.negf %a : f32
-            %excess = math.fma %q, %b, %minus : f32
-            %part = arith.divf %excess, %b : f32
-            %is_over = arith.cmpf ogt, %part, %zero : f32
-            %less = arith.subf %q, %one : f32
-            %y = arith.select %is_over, %less, %q : f32
-            linalg.yield %y : f32
-          }}""",
-    )
-
-
-for _name in ("div.Tensor_mode", "div.Scalar_mode", "floor_divide", "floor_divide.Scalar"):
-    RULES[f"aten.{_name}"] = _floor_divide
+    wide = F64 if result.dtype == F64 else F32
+    left = left.to(wide)
+    right = right.to(wide) if isinstance(right, Tensor) else full([], right, wide)
+    # Signs are compared, since the excess over a large divisor would underflow.
+    body = """%zero = arith.constant 0.0 : {0}
+        %one = arith.constant 1.0 : {0}
+        %minus = arith.negf %a : {0}
+        %is_zero = arith.cmpf oeq, %x, %zero : {0}
+        %finite = arith.select %is_zero, %zero, %b : {0}
+        %excess = math.fma %x, %finite, %minus : {0}
+        %opposite = arith.negf %excess : {0}
+        %is_negative = arith.cmpf olt, %b, %zero : {0}
+        %over = arith.select %is_negative, %opposite, %excess : {0}
+        %is_over = arith.cmpf ogt, %over, %zero : {0}
+        %less = arith.subf %x, %one : {0}
+        %y = arith.select %is_over, %less, %x : {0}"""
+    return elementwise((left / right).apply("floor"), wide, body.format(wide), a=left, b=right)
 
 
 @rule("aten.reciprocal")

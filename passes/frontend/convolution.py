@@ -1,6 +1,6 @@
 """PyTorch's grouped convolution in 3-D, on which IREE fails if it is depthwise or of integers."""
 
-from ridgeline.passes.frontend.table import RULES, Op, Replacement
+from ridgeline.passes.frontend.table import Op, Replacement, op_rule
 from ridgeline.passes.frontend.tensors import (
     F32,
     HALVES,
@@ -13,6 +13,7 @@ from ridgeline.passes.frontend.tensors import (
 )
 
 
+@op_rule("aten.conv3d", "aten.convolution")
 def _grouped(op: Op) -> Replacement:
     image, weights, bias, strides, paddings, dilations, *transposition, groups = op.arguments
     if transposition[:1] == [True]:
@@ -39,6 +40,7 @@ def _grouped(op: Op) -> Replacement:
     return sums + bias.to(sums.dtype).reshape([filters, 1, 1, 1]) if bias else sums
 
 
+@op_rule("aten.conv_transpose3d.input")
 def _transposed(op: Op, groups_at: int = -2) -> Replacement:
     """Of integers, a group at a time."""
     image, weights, bias, *settings = op.arguments
@@ -95,7 +97,3 @@ def _convolved(
             linalg.yield %next : {wide}
           }} -> {start.type.builtin}""",
     )
-
-
-RULES.update(dict.fromkeys(("aten.conv3d", "aten.convolution"), _grouped))
-RULES["aten.conv_transpose3d.input"] = _transposed

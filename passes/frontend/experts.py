@@ -7,7 +7,7 @@ from typing import Any
 
 from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.frontend.table import Op, Replacement, rule, source_name
-from ridgeline.passes.frontend.tensors import F32, I64, Extent, Tensor, full, structured
+from ridgeline.passes.frontend.tensors import F32, F64, I64, Extent, Tensor, full, structured
 
 _TRANSPOSES = ("aten.transpose.int", "aten.permute")
 
@@ -23,7 +23,7 @@ def grouped_mm(
         return None
     group = _groups(rows.size(0), ends.to(I64))
     stored, is_transposed = _before_transpose(weights)
-    element, wide = rows.dtype, "f64" if rows.dtype == "f64" else F32
+    element, wide = rows.dtype, F64 if rows.dtype == F64 else F32
     zeros = full([rows.size(0), stored.size(1 if is_transposed else 2)], 0, wide)
     if weights.shape[0] == 0:
         return zeros

@@ -12,11 +12,12 @@ from iree.compiler.dialects import tensor
 
 from ridgeline.dialects.lazy import linalg
 from ridgeline.ir import dtypes
+from ridgeline.ir.dispatch import SCATTER
 from ridgeline.kernels.builder.values import Value, mlir_type, select
 from ridgeline.passes.frontend.nests import as_index, extent, in_own_dispatch
-from ridgeline.passes.frontend.tensors import BOOL, I64, Extent, Tensor, emit
+from ridgeline.passes.frontend.tensors import BOOL, I32, I64, Extent, Tensor, broadcast_size
 
-_INDEX_TYPES = ("si32", I64)
+_INDEX_TYPES = (I32, I64)
 # By PyTorch's name, the op for floats, signed and unsigned integers, and booleans.
 _COMBINERS = {
     "sum": ("addf", "addi", "addi", "ori"),
@@ -48,7 +49,7 @@ def put(
     spanned = [axis for axis in range(depth) if axis not in given]
     first = min(given) if len(given) == depth - min(given) else 0
     sizes = [target.size(axis) for axis in range(target.rank) if axis not in given]
-    sizes[first:first] = [_broadcast_size(list(given.values()), axis) for axis in range(rank)]
+    sizes[first:first] = [broadcast_size(list(given.values()), axis) for axis in range(rank)]
     batch = range(len(spanned) + rank)
     own = batch[first : first + rank]
     walks = dict(zip(spanned, (axis for axis in batch if axis not in own), strict=True))
@@ -96,9 +97,7 @@ def _scatter(
         "unique_indices": ir.BoolAttr.get(False),
     }
     operands = [slices, coordinates, original]
-    op = ir.Operation.create(
-        "iree_linalg_ext.scatter", [original.type], operands, attributes, regions=1
-    )
+    op = ir.Operation.create(SCATTER, [original.type], operands, attributes, regions=1)
     element = original.type.element_type
     block = op.regions[0].blocks.append(element, element)
     with ir.InsertionPoint(block):
@@ -111,11 +110,6 @@ def _scatter(
     return Tensor.from_builtin(op.result, target.type)
 
 
-def _broadcast_size(tensors: Sequence[Tensor], axis: int) -> Extent:
-    known = max(x.shape[axis] or 0 for x in tensors)
-    return known if known > 1 else min(tensors, key=lambda x: x.shape[axis] or 0).size(axis)
-
-
 def _broadcast(values: Tensor, sizes: Sequence[Extent]) -> Tensor:
     """A size that only one side knows becomes static, as IREE's scatter requires."""
     while values.rank > len(sizes):
@@ -123,9 +117,8 @@ def _broadcast(values: Tensor, sizes: Sequence[Extent]) -> Tensor:
     values = values.with_rank(len(sizes))
     pairs = list(zip(values.shape, sizes, strict=True))
     known = tuple(size if own is None and isinstance(size, int) else own for own, size in pairs)
-    if known != values.shape:
-        exact = replace(values.type, shape=known)
-        values = Tensor(emit("tensor_static_info_cast", [values], [exact.mlir])[0], exact)
+    exact = replace(values.type, shape=known)
+    values = Tensor(values.as_declared(exact), exact)
     wanted = [size if own == 1 else own or size for own, size in pairs]
     return values.expand(wanted) if any(own == 1 != size for own, size in pairs) else values
 

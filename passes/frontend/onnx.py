@@ -1,9 +1,7 @@
 """ONNX's ops. A rule takes the op's inputs in order, and its attributes by name."""
 
 from ridgeline.passes.frontend.table import rule
-from ridgeline.passes.frontend.tensors import Tensor, full, matmul, where
-
-_I32 = "si32"
+from ridgeline.passes.frontend.tensors import I32, Tensor, full, matmul, where
 
 
 @rule("onnx.DynamicQuantizeLinear")
@@ -25,13 +23,13 @@ def matmul_integer(
     if left_zero is not None and left_zero.rank == 1:
         left_zero = left_zero.unsqueeze(1)
     (left, a), (right, b) = _signed(left, left_zero), _signed(right, right_zero)
-    row_sums, column_sums = left.to(_I32).sum([-1], True), right.to(_I32).sum([-2], True)
-    return matmul(left, right, _I32) + a * column_sums + b * (row_sums + a * left.size(-1))
+    row_sums, column_sums = left.to(I32).sum([-1], True), right.to(I32).sum([-2], True)
+    return matmul(left, right, I32) + a * column_sums + b * (row_sums + a * left.size(-1))
 
 
 def _signed(x: Tensor, zero_point: Tensor | None) -> tuple[Tensor, Tensor]:
     """Signed bytes, and what to add to them to get `x - zero_point`."""
     shift = 128 if x.dtype == "ui8" else 0
-    offset = full([], shift, _I32)
-    signed = (x.to(_I32) - shift).to("si8") if shift else x
-    return signed, offset if zero_point is None else offset - zero_point.to(_I32)
+    offset = full([], shift, I32)
+    signed = (x.to(I32) - shift).to("si8") if shift else x
+    return signed, offset if zero_point is None else offset - zero_point.to(I32)

@@ -5,19 +5,27 @@ Each becomes elementwise work that a gemm can take in as the formula of its oper
 
 import re
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 from iree.compiler import ir
 
 from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.frontend.onnx import matmul_integer
-from ridgeline.passes.frontend.table import Op, Replacement, add_rule, rule, source_name
-from ridgeline.passes.frontend.tensors import F32, Tensor, arange, emit, from_value, matmul, where
+from ridgeline.passes.frontend.table import Op, rule, source_name
+from ridgeline.passes.frontend.tensors import (
+    BYTES,
+    F32,
+    I32,
+    Tensor,
+    arange,
+    emit,
+    from_value,
+    matmul,
+    where,
+)
 
-_I32 = "si32"
-_BYTES = ("si8", "ui8")
-_WORDS = (*_BYTES, "si16", _I32)
+_WORDS = (*BYTES, "si16", I32)
 _MOST_FIELDS = 16
 _ELEMENTWISE = re.compile(
     r"torch\.(prims\.convert_element_type|aten\.(to\.dtype|floor_divide(\.Scalar)?"
@@ -74,18 +82,6 @@ def _redone(x: Tensor, op: ir.Operation) -> Tensor:
     return Tensor(value, result)
 
 
-def _on_bytes(name: str, op: Op) -> Replacement:
-    """IREE crashes on these. A wider result wraps to the same byte."""
-    if (result := op.results[0]) is None or result.dtype not in _BYTES:
-        return None
-    first, *rest = (x.to(_I32) if isinstance(x, Tensor) else x for x in op.arguments)
-    return first.apply(name, *rest, shape=result.shape)
-
-
-for _name in ("add.Scalar", "add.Tensor", "sub.Scalar", "sub.Tensor", "rsub.Scalar", "mul.Scalar"):
-    add_rule(f"aten.{_name}", partial(_on_bytes, _name))
-
-
 @rule("onnx.MatMulNBits")
 def matmul_n_bits(
     x: Tensor,
@@ -121,8 +117,8 @@ def matmul_n_bits(
 
 def _fields(packed: Tensor, bits: int) -> Tensor:
     """Lowest first, along the last axis."""
-    words = packed.to(_I32).unsqueeze(-1)
-    shifts = (arange(8 // bits) * bits).to(_I32)
+    words = packed.to(I32).unsqueeze(-1)
+    shifts = (arange(8 // bits) * bits).to(I32)
     shifted = words.apply("bitwise_right_shift.Tensor", shifts, shape=(*packed.shape, 8 // bits))
     return shifted.apply("bitwise_and.Scalar", (1 << bits) - 1).flatten(-2)
 
@@ -171,5 +167,5 @@ def _quantised(x: Tensor, channel_axis: int | None) -> tuple[Tensor, Tensor, Any
         return None
     is_by_channel = scale.rank == 1 and read.attributes.pop("axis", 1) % codes.rank == channel_axis
     is_known = not any(value for name, value in read.attributes.items() if name != "axis")
-    suits = codes.dtype in _BYTES and is_known and (is_by_channel or scale.shape in ((), (1,)))
+    suits = codes.dtype in BYTES and is_known and (is_by_channel or scale.shape in ((), (1,)))
     return (codes, scale, zero_point) if suits else None

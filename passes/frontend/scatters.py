@@ -12,6 +12,7 @@ from ridgeline.passes.frontend.table import Replacement, rule
 from ridgeline.passes.frontend.tensors import (
     BOOL,
     F32,
+    F64,
     I64,
     TO_THE_END,
     Extent,
@@ -161,16 +162,16 @@ def masked_index_add(
 def masked_index(
     source: Tensor, mask: Tensor, indices: list[Tensor | None], fill: float
 ) -> Replacement:
+    """An index that is masked out may be anything. A negative one counts from the end."""
     given = [index for index in indices if index]
     if len(given) != len(indices):
         return None
     shape = (*broadcast(*(index.shape for index in given)), *source.shape[len(given) :])
-    return where(mask, source.apply("index.Tensor", _inside(source, indices), shape=shape), fill)
-
-
-def _inside(source: Tensor, indices: list[Tensor | None]) -> list[Tensor | None]:
-    """An index that is masked out may be anything."""
-    return [i and i.clamp(0, plus(source.size(axis), -1)) for axis, i in enumerate(indices)]
+    inside = [
+        where(index.compare("lt", 0), index + extent, index).clamp(0, plus(extent, -1))
+        for index, extent in zip(given, source.sizes(), strict=False)
+    ]
+    return where(mask, source.apply("index.Tensor", inside, shape=shape), fill)
 
 
 @rule("aten.embedding_dense_backward")
@@ -188,7 +189,7 @@ def embedding_backward(
 
 @rule("aten.histc")
 def histc(source: Tensor, bins: int, low: float, high: float) -> Tensor:
-    x = source.flatten().to("f64" if source.dtype == "f64" else F32)
+    x = source.flatten().to(F64 if source.dtype == F64 else F32)
     first, last = full([], low, x.dtype), full([], high, x.dtype)
     if low == high:
         first, last = x.amin([0]), x.amax([0])

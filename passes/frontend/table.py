@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from iree.compiler import ir
@@ -44,10 +45,22 @@ def source_name(op: ir.Operation) -> str:
     return str(name).removeprefix("torch.")
 
 
-def add_rule(name: str, new: Rule) -> None:
-    """An op may have several rules. Each is tried where those before it leave the op as it is."""
-    earlier = RULES.get(name)
-    RULES[name] = new if earlier is None else lambda op: earlier(op) or new(op)
+def op_rule(*names: str) -> Callable[[Function], Function]:
+    """Enters a function of the whole op.
+
+    An op may have several rules. Each is tried where those before it leave the op as it is.
+    """
+
+    def enter(new: Function) -> Function:
+        for name in names:
+            RULES[name] = partial(_either, RULES[name], new) if name in RULES else new
+        return new
+
+    return enter
+
+
+def _either(earlier: Rule, later: Rule, op: Op) -> Replacement:
+    return earlier(op) or later(op)
 
 
 def rule(*names: str) -> Callable[[Function], Function]:
@@ -59,6 +72,7 @@ def rule(*names: str) -> Callable[[Function], Function]:
     def enter(function: Function) -> Function:
         signature = inspect.signature(function)
 
+        @op_rule(*names)
         def apply(op: Op) -> Replacement:
             try:
                 signature.bind(*op.arguments, **op.attributes)
@@ -66,7 +80,6 @@ def rule(*names: str) -> Callable[[Function], Function]:
                 return None
             return function(*op.arguments, **op.attributes)
 
-        RULES.update(dict.fromkeys(names, apply))
         return function
 
     return enter

@@ -20,8 +20,8 @@ Shape: TypeAlias = tuple[int | None, ...]
 # A dynamic size is a `!torch.int`.
 Extent: TypeAlias = int | ir.Value
 
-BOOL, F32, I64 = "i1", "f32", "si64"
-HALVES = ("f16", "bf16")
+BOOL, F32, F64, I32, I64 = "i1", "f32", "f64", "si32", "si64"
+BYTES, HALVES = ("si8", "ui8"), ("f16", "bf16")
 
 # PyTorch's numbers for its element types.
 SCALAR_TYPES = {
@@ -122,6 +122,13 @@ class Tensor:
             return self
         return self.apply("to.dtype", _TYPE_NUMBERS[dtype], False, False, None, dtype=dtype)
 
+    def as_declared(self, declared: TensorType) -> ir.Value:
+        """To stand for a result of that type, which may know more or fewer of its sizes."""
+        converted = self.to(declared.dtype)
+        if converted.type == declared:
+            return converted.value
+        return emit("tensor_static_info_cast", [converted], [declared.mlir])[0]
+
     def widened(self) -> Tensor:
         """In the type in which PyTorch computes with it."""
         return self.to(F32) if self.dtype in HALVES else self
@@ -179,14 +186,13 @@ class Tensor:
         return tuple(n for axis, n in enumerate(extents) if keepdim or axis not in gone)
 
     def sum(self, axes: Sequence[int], keepdim: bool = False) -> Tensor:
-        shape = self.reduced_shape(axes, keepdim)
-        return self.apply("sum.dim_IntList", list(axes), keepdim, None, shape=shape)
+        return self._reduced("sum.dim_IntList", axes, keepdim, None)
 
     def amax(self, axes: Sequence[int], keepdim: bool = False) -> Tensor:
-        return self.apply("amax", list(axes), keepdim, shape=self.reduced_shape(axes, keepdim))
+        return self._reduced("amax", axes, keepdim)
 
     def amin(self, axes: Sequence[int], keepdim: bool = False) -> Tensor:
-        return self.apply("amin", list(axes), keepdim, shape=self.reduced_shape(axes, keepdim))
+        return self._reduced("amin", axes, keepdim)
 
     def clamp(self, low: Any = None, high: Any = None) -> Tensor:
         return self.apply("clamp", low, high)
@@ -213,6 +219,11 @@ class Tensor:
     def __matmul__(self, other: Tensor) -> Tensor:
         return matmul(self, other, self.dtype)
 
+    def _reduced(self, name: str, axes: Sequence[int], keepdim: bool, *rest: Any) -> Tensor:
+        """PyTorch would take no axes for all of them."""
+        shape = self.reduced_shape(axes, keepdim)
+        return self.apply(name, list(axes), keepdim, *rest, shape=shape) if axes else self
+
     def _binary(self, name: str, other: Any, *rest: Any, dtype: str = "") -> Tensor:
         if not isinstance(other, Tensor):
             return self.apply(f"{name}.Scalar", other, *rest, dtype=dtype)
@@ -227,6 +238,19 @@ def broadcast(*shapes: Shape) -> Shape:
 
     axes = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
     return tuple(map(extent, axes))[::-1]
+
+
+def broadcast_size(tensors: Sequence[Tensor], axis: int) -> Extent:
+    """Of tensors with one rank."""
+    known = max(x.shape[axis] or 0 for x in tensors)
+    return known if known > 1 else min(tensors, key=lambda x: x.shape[axis] or 0).size(axis)
+
+
+def broadcast_together(tensors: Sequence[Tensor]) -> list[Tensor]:
+    rank = max(x.rank for x in tensors)
+    ranked = [x.with_rank(rank) for x in tensors]
+    sizes = [broadcast_size(ranked, axis) for axis in range(rank)]
+    return [x.expand(sizes) for x in tensors]
 
 
 def full(sizes: Sequence[Extent], number: float, dtype: str) -> Tensor:
@@ -257,15 +281,23 @@ def matmul(left: Tensor, right: Tensor, dtype: str) -> Tensor:
     return left.apply("matmul", right, shape=shape, dtype=dtype)
 
 
-def elementwise(source: Tensor, dtype: str, body: str) -> Tensor:
-    """For what no aten op does. `body` is MLIR that makes `%y`, a `dtype`, of the element `%x`."""
-    result = replace(source.type, dtype=dtype)
+def elementwise(x: Tensor, dtype: str, body: str, **others: Tensor) -> Tensor:
+    """For what no aten op does. `body` is MLIR that makes `%y`, a `dtype`, of the element `%x`.
+
+    It has the elements of the `others` under their names. All are broadcast to one shape.
+    """
+    named = {"x": x, **others}
+    operands = broadcast_together(list(named.values())) if others else [x]
+    result = replace(operands[0].type, dtype=dtype)
+    inputs = ", ".join(f"%in{at}" for at in range(len(operands)))
+    types = ", ".join(each.type.builtin for each in operands)
+    elements = ", ".join(f"%{name}: {each.type.element}" for name, each in named.items())
     return structured(
-        [source],
+        operands,
         result,
-        [(source, axis) for axis in range(source.rank)],
-        f"""linalg.map ins(%in0 : {source.type.builtin}) outs(%empty : {result.builtin})
-          (%x: {source.type.element}, %_: {result.element}) {{
+        [(operands[0], axis) for axis in range(len(result.shape))],
+        f"""linalg.map ins({inputs} : {types}) outs(%empty : {result.builtin})
+          ({elements}, %_: {result.element}) {{
             {body} linalg.yield %y : {result.element}
           }}""",
     )
@@ -347,9 +379,8 @@ def to_value(argument: Any) -> ir.Value:
             element = "vtensor" if any(isinstance(item, Tensor) for item in argument) else "int"
             if any(item is None for item in argument):
                 element = "optional<vtensor>"
-            return emit("prim.ListConstruct", argument, [ir.Type.parse(f"!torch.list<{element}>")])[
-                0
-            ]
+            list_type = ir.Type.parse(f"!torch.list<{element}>")
+            return emit("prim.ListConstruct", argument, [list_type])[0]
     return argument
 
 

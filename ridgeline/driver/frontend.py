@@ -4,14 +4,13 @@ import mmap
 import re
 from pathlib import Path
 
+from ridgeline.driver.blame import Culprit, find_culprit
 from ridgeline.driver.iree_tools import IreeError
-from ridgeline.driver.modules import convert_to_bytecode, reading, rewriting
+from ridgeline.driver.modules import convert_to_bytecode, rewriting
 from ridgeline.driver.request import Phase, Request
 from ridgeline.driver.sources import Source
 from ridgeline.errors import CompileError, UnsupportedOp
 from ridgeline.passes import rewrite_ops
-from ridgeline.passes.frontend import arguments
-from ridgeline.passes.frontend.blame import Culprit, find_culprit
 from ridgeline.passes.frontend.table import RULES
 
 # How text names an op of our dialect, and how bytecode names the dialect.
@@ -43,8 +42,7 @@ def blame_an_op(error: IreeError, source: Source, request: Request) -> CompileEr
         return error
     with source.staged() as (program, folder):
         convert_to_bytecode(program, folder / "parsed.mlirbc", source.name)
-        with reading(folder / "parsed.mlirbc") as module:
-            culprit = find_culprit(module, lambda: rewrite_ops.run(module, request.options))
+        culprit = find_culprit(folder / "parsed.mlirbc", request.options)
     if culprit is None:
         return error
     origin = next((place for place in culprit.places if _is_in_the_model(place, source)), "")
@@ -75,5 +73,5 @@ def _mentions_a_rule(data: mmap.mmap) -> bool:
     mentioned = (
         m[0].decode() for each in namespaces for m in re.finditer(each + rb"\.[\w.]+", data)
     )
-    has_sign = any(data.find(sign) >= 0 for sign in arguments.SIGNS)
+    has_sign = any(data.find(sign) >= 0 for sign in rewrite_ops.SIGNS)
     return has_sign or any(name in RULES for name in mentioned)

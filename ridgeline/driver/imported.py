@@ -39,7 +39,7 @@ def passes_for(program: Path, request: Request) -> list[str]:
         signs["isolate_lookups"] = [rb"overwrite\.tensor"]
         signs["inline_positions"] = _SORTS
     if "inline_positions" not in signs:
-        signs["keep_sorted_keys"] = _SORTS
+        signs["keep_sorted_keys"] = signs["order_nans"] = _SORTS
     with program.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         mentions = cache(lambda word: re.search(word, data) is not None)
         return [name for name, words in signs.items() if any(map(mentions, words))]

@@ -1,6 +1,6 @@
 """One dispatch site as plain data: what it loads, computes and stores.
 
-Costing, naming, matching and kernel generation all work from this reading. Its sizes are formulas
+Costing, naming, matching and kernel generation all work from this IR. Its sizes are formulas
 of the host's symbols, so a size that arrives as three arguments is one `Size` here.
 """
 
@@ -19,6 +19,7 @@ Shape: TypeAlias = tuple[Size, ...]
 # The names of the `Opaque` ops that work along the axis in their attribute `dimension`.
 SCAN, SORT = "iree_linalg_ext.scan", "iree_linalg_ext.sort"
 TOP_K = ("iree_linalg_ext.topk", "iree_linalg_ext.topk_v2")
+SCATTER = "iree_linalg_ext.scatter"
 # The attribute by which a program promises that a scan's body is associative.
 ASSOCIATIVE = "ridge.associative"
 

@@ -30,6 +30,14 @@ def test_numbers_quotients_and_odd_ranks(assert_as_eager, dynamic):
     assert_as_eager(function, *inputs, dynamic=dynamic)
 
 
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.sweep)]
+)
+def test_floor_division_where_the_quotient_rounds(assert_as_eager, dtype):
+    pairs = (1, 0.1), (-1, inf), (1, -inf), (1, inf), (-1e-30, 1e30), (-0.0, 3), (5, 0), (nan, 1)
+    assert_as_eager(torch.floor_divide, *torch.tensor(pairs, dtype=dtype).T.contiguous())
+
+
 def test_bitwise_operators(assert_as_eager):
     def operators(p, q, m, n):
         return p & q, p | q, p ^ q, p & True, m & n, m | 5, m ^ 9, m << n, m >> n, m << 2, p & m
@@ -116,7 +124,10 @@ def test_grouped_mm_with_an_empty_group(assert_as_eager):
 
 def test_weight_norm(assert_as_eager):
     def norms(v, first, last):
-        return torch._weight_norm(v, first, 0), torch._weight_norm(v, last, 2)
+        whole, middle = first[0, 0, 0], v[:1, :, :1]
+        by_axis = (first, 0), (last, 2), (whole, -1), (middle, -2)
+        of_a_vector = torch._weight_norm(v[0, 0], last[0, 0], 0)
+        return *(torch._weight_norm(v, *each) for each in by_axis), of_a_vector
 
     assert_as_eager(norms, torch.randn(3, 4, 5), torch.randn(3, 1, 1), torch.randn(1, 1, 5))
 
@@ -212,3 +223,18 @@ def test_adaptive_windows_may_be_uneven_or_overlap(assert_as_eager, dynamic):
 def test_f64_arguments_and_results(assert_as_eager):
     x = torch.tensor([1.0, 1e-6, 1 + 1e-12], dtype=torch.float64)
     assert_as_eager(lambda x: (x.float(), x * 3 - 1), x, rtol=1e-15, atol=0)
+
+
+def test_sorts_put_nan_above_every_number(assert_as_eager):
+    def sorts(x):
+        return *x.sort(stable=True), x.argsort(descending=True, stable=True), x.topk(3).values
+
+    assert_as_eager(sorts, torch.tensor([3, nan, 1, inf, 1, nan, -inf]))
+
+
+def test_a_masked_index_counts_from_the_end(assert_as_eager):
+    def gather(x, mask, index):
+        return aten._unsafe_masked_index(x, mask, [index], 7.0)
+
+    mask, index = torch.tensor([True, True, False, False]), torch.tensor([-1, 2, 99, -99])
+    assert_as_eager(gather, torch.arange(5.0), mask, index, dynamic=True)

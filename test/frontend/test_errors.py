@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ridgeline
-from ridgeline.driver import frontend, progress
+from ridgeline.driver import blame, frontend, progress
 from ridgeline.driver.request import read_request
 from ridgeline.tools.ridge_compile import main
 from support.commands import DOUBLE
@@ -26,7 +26,7 @@ func.func @main(%a: !a, %b: !torch.vtensor<[64,16],f8E4M3FN>, %s: !torch.vtensor
 CALL_STACK = 'loc(callsite("/lib/torch/nn/linear.py":9:0 at "/my/model.py":42:0))'
 
 F64 = """func.func @main(%x: !torch.vtensor<[2],f64>) -> !torch.vtensor<[2],f64> {
-  %y = torch.aten.neg %x : !torch.vtensor<[2],f64> -> !torch.vtensor<[2],f64>
+  %y = torch.aten.abs %x : !torch.vtensor<[2],f64> -> !torch.vtensor<[2],f64>
   return %y : !torch.vtensor<[2],f64>
 }"""
 
@@ -42,6 +42,14 @@ def test_the_op_at_fault_is_named_with_its_lines(location, expected):
     with pytest.raises(ridgeline.CompileError) as raised:
         ridgeline.compile(SCALED_BY_BLOCK.replace("LOCATION", location))
     assert str(raised.value) == expected + "IREE has no lowering for this use of it"
+
+
+def test_a_crash_in_looking_for_the_op_leaves_irees_own_error(tmp_path, monkeypatch):
+    (tmp_path / "crashing.py").write_text("import os; os.kill(os.getpid(), 9)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(blame, "__name__", "crashing")
+    with pytest.raises(ridgeline.CompileError, match="failed to legalize"):
+        ridgeline.compile(SCALED_BY_BLOCK.replace("LOCATION", ""))
 
 
 def test_a_conversion_that_would_misread_an_argument_is_refused():
