@@ -1,15 +1,13 @@
 """Turns the sites' `ridge.cost` and `ridge.kernel` into the cost report that the .vmfb carries.
 
-The report is JSON in the reflection data of an empty public function, which is the one place that
-survives IREE's pipeline and that its runtime can read. The manifest goes there too.
+The report and the manifest are JSON in the reflection data of an empty public function.
 """
 
 from dataclasses import replace
 
 from iree.compiler import ir
 
-from ridgeline.dialects import cost, kernel
-from ridgeline.errors import RidgelineError
+from ridgeline.dialects import cost, kernel, reflection
 from ridgeline.formats.manifest import MANIFEST_KEY
 from ridgeline.formats.report import (
     IREE_KERNEL,
@@ -19,15 +17,12 @@ from ridgeline.formats.report import (
     DispatchCost,
 )
 from ridgeline.passes import estimate_costs
-from ridgeline.passes.analysis.handles import children, symbol_name
-from ridgeline.passes.analysis.sites import site_ops
+from ridgeline.passes.analysis.embedded_report import report_holder, report_in
 from ridgeline.passes.lowering.manifests import take_manifest
 from ridgeline.passes.options import Options
 from ridgeline.targets.roofline import Ceilings, nearest_unit
 
 NAME = "ridge-embed-costs"
-
-_REFLECTION = "iree.reflection"
 
 
 def run(module: ir.Operation, options: Options) -> None:
@@ -49,29 +44,19 @@ def run(module: ir.Operation, options: Options) -> None:
         template = ir.Module.parse(f"util.func public @{REPORT_FUNCTION}() {{ util.return }}")
         end = ir.InsertionPoint(module.regions[0].blocks[0])
         holder = template.body.operations[0].operation.clone(ip=end)
-        texts = {REPORT_KEY: report.to_json(), MANIFEST_KEY: manifest.to_json()}
-        reflection = {key: ir.StringAttr.get(text) for key, text in texts.items()}
-        holder.attributes[_REFLECTION] = ir.DictAttr.get(reflection)
+        reflection.write(holder, {REPORT_KEY: report.to_json(), MANIFEST_KEY: manifest.to_json()})
 
 
 def is_embedded(module: ir.Operation) -> bool:
-    return _holder(module) is not None
+    return report_holder(module) is not None
 
 
 def read_report(module: ir.Operation, options: Options) -> CostReport:
     """The module's report, which is embedded first if it has none yet."""
     run(module, options)
-    holder = _holder(module)
-    attributes = {} if holder is None else holder.attributes
-    if _REFLECTION not in attributes or REPORT_KEY not in attributes[_REFLECTION]:
-        raise RidgelineError(f"the function name {REPORT_FUNCTION} is reserved for the cost report")
-    return CostReport.from_json(attributes[_REFLECTION][REPORT_KEY].value)
-
-
-def _holder(module: ir.Operation) -> ir.Operation | None:
-    return next(
-        (op for op in reversed(children(module)) if symbol_name(op) == REPORT_FUNCTION), None
-    )
+    holder = report_holder(module)
+    assert holder is not None
+    return report_in(holder)
 
 
 def _take_sites(module: ir.Operation, options: Options) -> list[tuple[cost.Cost, kernel.Decision]]:
@@ -82,9 +67,7 @@ def _take_sites(module: ir.Operation, options: Options) -> list[tuple[cost.Cost,
         return [
             (cost.from_attribute(e["cost"]), kernel.from_attribute(e["kernel"])) for e in entries
         ]
-    ops = site_ops(module)
-    if any(cost.ATTRIBUTE not in op.attributes for op in ops):
-        estimate_costs.run(module, options)
+    ops = estimate_costs.costed_sites(module, options)
     return [(site, _left_to_iree(site, options)) for site in map(cost.read, ops)]
 
 

@@ -2,10 +2,9 @@
 
 A function is translated only if every op in it is listed here. None of them reads a tensor's
 contents or a mutable global, so its launches follow from its inputs' sizes and its scalars alone.
-A tensor that is updated in place, such as a KV cache, keeps its address and is no obstacle.
+A tensor that is updated in place, such as a KV cache, keeps its address, and so can be replayed.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith, util
 
+from ridgeline.dialects import reflection
 from ridgeline.dialects.lazy import hal
 from ridgeline.errors import Declined
 from ridgeline.formats.host_program import (
@@ -34,6 +34,7 @@ from ridgeline.passes.analysis.handles import (
     children,
     definer,
     dtype_of,
+    is_public,
     operand_groups,
     symbol_name,
 )
@@ -145,7 +146,7 @@ class _ModuleTranslator:
     def program(self) -> HostProgram:
         devices = [op for op in self._ops if _is_global_of(op, "!hal.device")]
         for op in self._ops:
-            if op.name != "util.func" or _is_private(op) or symbol_name(op).startswith("__"):
+            if op.name != "util.func" or not is_public(op) or symbol_name(op).startswith("__"):
                 continue
             try:
                 if len(devices) > 1:
@@ -357,10 +358,6 @@ def _is_global_of(op: ir.Operation, type_name: str) -> bool:
     return op.name == "util.global" and str(op.attributes["type"]) == type_name
 
 
-def _is_private(op: ir.Operation) -> bool:
-    return "sym_visibility" in op.attributes and op.attributes["sym_visibility"].value == "private"
-
-
 def _add_residents_function(
     module: ir.Operation, residents: Sequence[ir.Operation], program: HostProgram
 ) -> None:
@@ -373,8 +370,7 @@ def _add_residents_function(
         }}""")
     end = ir.InsertionPoint(module.regions[0].blocks[0])
     function = template.body.operations[0].operation.clone(ip=end)
-    text = json.dumps(HOST_PROGRAM.to_data(program), separators=(",", ":"))
-    function.attributes["iree.reflection"] = ir.DictAttr.get({PROGRAM_KEY: ir.StringAttr.get(text)})
+    reflection.write(function, {PROGRAM_KEY: HOST_PROGRAM.to_json(program)})
     *_, result = children(function)
     with ir.InsertionPoint(result):
         # Work on the globals may outlast the call that IREE queued it for.

@@ -9,32 +9,29 @@ from dataclasses import replace
 
 from iree.compiler import ir
 
+from ridgeline.dialects import reflection
 from ridgeline.dialects.locations import file_position
-from ridgeline.formats.report import REPORT_FUNCTION, REPORT_KEY, CostReport, Transfer
+from ridgeline.formats.report import REPORT_KEY, CostReport, Transfer
 from ridgeline.ir.dtypes import I64
 from ridgeline.ir.valuation import Valuation
 from ridgeline.passes.analysis.calls import entry_points
-from ridgeline.passes.analysis.handles import children, operand_groups, symbol_name
+from ridgeline.passes.analysis.embedded_report import report_holder, report_in
+from ridgeline.passes.analysis.handles import operand_groups, symbol_name
 from ridgeline.passes.analysis.host_sizes import HostSizes
 from ridgeline.passes.analysis.sites import Placements, host_functions
 from ridgeline.report.sizing import given_symbols, resized_transfer
 
-_REFLECTION = "iree.reflection"
 # A driver fills with at most 32 bits, so IREE has kernels for 64.
 _FILL_KERNELS = ("__builtin_fill_i64", "__builtin_splat_i64")
 
 
 def embed(module: ir.Operation) -> CostReport | None:
     """The completed report, if the module has one."""
-    holder = next((op for op in children(module) if symbol_name(op) == REPORT_FUNCTION), None)
-    if holder is None:
+    if (holder := report_holder(module)) is None:
         return None
-    reflection = {named.name: named.attr for named in holder.attributes[_REFLECTION]}
-    report = CostReport.from_json(reflection[REPORT_KEY].value)
+    report = report_in(holder)
     report = replace(report, transfers=tuple(_read_transfers(module, report)))
-    with module.context:
-        reflection[REPORT_KEY] = ir.StringAttr.get(report.to_json())
-        holder.attributes[_REFLECTION] = ir.DictAttr.get(reflection)
+    reflection.write(holder, {REPORT_KEY: report.to_json()})
     return report
 
 

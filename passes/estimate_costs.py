@@ -16,6 +16,7 @@ from ridgeline.ir.valuation import Valuation
 from ridgeline.kernels.families.attention.problem import AttentionProblem
 from ridgeline.passes.analysis import Site, read_sites
 from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
+from ridgeline.passes.analysis.sites import site_ops
 from ridgeline.passes.costing.attention import attention_formulas, attention_summary
 from ridgeline.passes.costing.summaries import split_name, summarize
 from ridgeline.passes.costing.work import analyze
@@ -58,6 +59,14 @@ def run(module: ir.Operation, options: Options) -> None:
             in_branch=site.in_branch,
         )
         cost.write(site.op, placed)
+
+
+def costed_sites(module: ir.Operation, options: Options) -> list[ir.Operation]:
+    """Each site's op. The pass runs first, unless all of them have their costs."""
+    ops = site_ops(module)
+    if any(cost.ATTRIBUTE not in op.attributes for op in ops):
+        run(module, options)
+    return ops
 
 
 def restate_attention(group: Group, problem: AttentionProblem, valuation: Valuation) -> Size:
@@ -113,12 +122,11 @@ def _estimate(site: Site, valuation: Valuation, options: Options) -> cost.Cost:
 
 def _counts(formulas: Formulas, valuation: Valuation) -> dict[str, Any]:
     """The fields of a `Cost` that follow from its formulas."""
-    symbols = formulas.flops.symbols | formulas.bytes.symbols | formulas.parallelism.symbols
-    certainty = valuation.certainty(symbols)
+    certainty = valuation.certainty(formulas.symbols)
     names = "flops", "contraction_flops", "bytes", "parallelism"
     return {
         # An assumed size can be too small for the program, as for a slice that drops a margin.
         **{name: max(getattr(formulas, name).evaluate(valuation), 0) for name in names},
         "sizes": "assumed" if certainty == "given" else certainty,  # Only a run has real inputs.
-        "formulas": formulas if symbols else None,
+        "formulas": formulas if formulas.symbols else None,
     }

@@ -7,7 +7,7 @@ only count along an axis, as over the heads of a KV cache.
 from iree.compiler import ir
 from iree.compiler.dialects import flow
 
-from ridgeline.kernels.families.scatter.problem import SCATTER_FORM
+from ridgeline.ir.dispatch import SCATTER
 from ridgeline.passes.analysis.handles import children, definer, descendants
 from ridgeline.passes.frontend.nests import dynamic_extents
 from ridgeline.passes.options import Options
@@ -18,7 +18,7 @@ _REGION = "flow.dispatch.region"
 
 
 def run(module: ir.Operation, options: Options) -> None:
-    for op in [op for op in descendants(module) if op.name == SCATTER_FORM.name]:
+    for op in [op for op in descendants(module) if op.name == SCATTER]:
         if (nest := _lone_nest(op.operands[1])) is None or not len(op.results):
             continue
         with ir.InsertionPoint(op), op.location:

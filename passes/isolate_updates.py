@@ -5,7 +5,7 @@ IREE would fuse that work into the scatter, which then reads rows that it has al
 
 from iree.compiler import ir
 
-from ridgeline.kernels.families.scatter.problem import SCATTER_FORM
+from ridgeline.ir.dispatch import SCATTER
 from ridgeline.passes.analysis.handles import children, definer, descendants, is_tensor
 from ridgeline.passes.frontend.nests import Indexed, before_views, in_own_dispatch, nest
 from ridgeline.passes.options import Options
@@ -14,7 +14,7 @@ NAME = "ridge-isolate-updates"
 
 
 def run(module: ir.Operation, options: Options) -> None:
-    for op in [op for op in descendants(module) if op.name == SCATTER_FORM.name]:
+    for op in [op for op in descendants(module) if op.name == SCATTER]:
         op.operands[1] = _passed_through(op.operands[1])
         *sources, target = op.operands
         target = before_views(target)

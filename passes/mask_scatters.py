@@ -9,9 +9,9 @@ from operator import and_
 from iree.compiler import ir
 from iree.compiler.dialects import flow, linalg, tensor, util
 
+from ridgeline.ir.dispatch import SCATTER
 from ridgeline.ir.dtypes import I1, I64
 from ridgeline.kernels.builder.values import Value, compare, mlir_type
-from ridgeline.kernels.families.scatter.problem import SCATTER_FORM
 from ridgeline.passes.analysis.handles import definer, descendants, scalar_type
 from ridgeline.passes.frontend.nests import (
     as_index,
@@ -28,7 +28,7 @@ _UNMASKED_OPERANDS = 3
 
 
 def run(module: ir.Operation, options: Options) -> None:
-    for op in [op for op in descendants(module) if op.name == SCATTER_FORM.name]:
+    for op in [op for op in descendants(module) if op.name == SCATTER]:
         if len(op.operands) != _UNMASKED_OPERANDS or not len(op.results):
             continue
         *sources, target = op.operands

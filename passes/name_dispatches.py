@@ -12,7 +12,6 @@ from ridgeline.dialects import cost
 from ridgeline.passes import estimate_costs
 from ridgeline.passes.analysis.calls import Export, entry_points, find_exports
 from ridgeline.passes.analysis.handles import children
-from ridgeline.passes.analysis.sites import site_ops
 from ridgeline.passes.costing.summaries import split_name
 from ridgeline.passes.options import Options
 
@@ -20,11 +19,8 @@ NAME = "ridge-name-dispatches"
 
 
 def run(module: ir.Operation, options: Options) -> None:
-    ops = site_ops(module)
-    if any(cost.ATTRIBUTE not in op.attributes for op in ops):
-        estimate_costs.run(module, options)
     callers = defaultdict(list)
-    for op in ops:
+    for op in estimate_costs.costed_sites(module, options):
         for entry_point in entry_points(op):
             callers[entry_point].append(op)
     exports = find_exports(module)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ridgeline.formats.picks import Pick
+from ridgeline.formats.report import called_name
 from ridgeline.formats.tuning import NO_TUNING, Tuning
 from ridgeline.kernels.families.family import Family
 from ridgeline.ranker import SHIPPED
@@ -31,5 +32,4 @@ class Options:
     extra_families: tuple[Family[Any, Any], ...] = ()
 
     def pin_of(self, function: str) -> Pick | None:
-        """A PyTorch export's work is in a function of its own beside the one that is called."""
-        return self.pins.get(function.removesuffix("$async"))
+        return self.pins.get(called_name(function))

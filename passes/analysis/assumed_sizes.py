@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from iree.compiler import ir
 
 from ridgeline.errors import RidgelineError
-from ridgeline.formats.report import Signature, ValueType
+from ridgeline.formats.report import Signature, ValueType, called_name
 from ridgeline.ir.arrays import spell_shape
 from ridgeline.ir.dtypes import dtype
 from ridgeline.ir.valuation import Valuation
@@ -46,7 +46,7 @@ def _spell_signatures(signatures: Sequence[Signature]) -> str:
 
     def spell_function(signature: Signature) -> str:
         inputs = ", ".join(map(spell, caller_inputs(signature)))
-        return f"{signature.name.removesuffix('$async')}({inputs})"
+        return f"{called_name(signature.name)}({inputs})"
 
     spelled = map(spell_function, signatures)
     return "; ".join(dict.fromkeys(spelled)) or "the module has no public function"

@@ -8,6 +8,8 @@ from iree.compiler import ir
 
 from ridgeline.ir.dispatch import ASSOCIATIVE
 
+LOAD, STORE = "iree_tensor_ext.dispatch.tensor.load", "iree_tensor_ext.dispatch.tensor.store"
+
 # They permit optimizations or steer IREE's own code, so a kernel that ignores them is still right.
 _HINTS = frozenset(
     {"fastmath", "overflowFlags", "isExact", "nonNeg"}
@@ -15,7 +17,7 @@ _HINTS = frozenset(
 )
 # It only says which operand is which.
 _SEGMENTS = "operandSegmentSizes"
-_SLICE = ("static_offsets", "static_sizes", "static_strides")
+SLICE_PARTS = ("static_offsets", "static_sizes", "static_strides")
 
 # A structured op's attributes all show in its indexing maps, iterator types and body.
 STRUCTURED = (
@@ -30,14 +32,14 @@ _ATTRIBUTES = {
     "arith.cmpi": ("predicate",),
     "arith.constant": ("value",),
     "flow.dispatch": ("entry_points", "tied_operands"),
-    "iree_tensor_ext.dispatch.tensor.load": _SLICE,
-    "iree_tensor_ext.dispatch.tensor.store": _SLICE,
+    LOAD: SLICE_PARTS,
+    STORE: SLICE_PARTS,
     "iree_tensor_ext.dispatch.workload.ordinal": ("ordinal",),
     "linalg.index": ("dim",),
     "linalg.softmax": ("dimension",),
     "tensor.collapse_shape": ("reassociation",),
     "tensor.expand_shape": ("reassociation", "static_output_shape"),
-    "tensor.extract_slice": _SLICE,
+    "tensor.extract_slice": SLICE_PARTS,
     "util.assume.int": ("assumptions",),
 }
 
@@ -46,7 +48,6 @@ _VALUE_DIALECTS = (
     *("flow.", "iree_encoding.", "iree_linalg_ext.", "iree_tensor_ext."),
 )
 _VALUE_OPS = ("util.assume.int", "util.align")
-_STORE = "iree_tensor_ext.dispatch.tensor.store"
 
 
 def meaningful_attributes(op: ir.Operation) -> list[str]:
@@ -79,4 +80,4 @@ def may_have_effects(op: ir.Operation) -> bool:
     if len(op.regions):
         return not op.name.startswith("scf.")
     block = op.block.operations
-    return bool(op.name != _STORE and op != block[len(block) - 1].operation)
+    return bool(op.name != STORE and op != block[len(block) - 1].operation)

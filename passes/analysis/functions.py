@@ -31,7 +31,14 @@ from ridgeline.ir.dispatch import (
 from ridgeline.ir.dtypes import INDEX
 from ridgeline.ir.sizes import Size, size, total
 from ridgeline.passes.analysis.arithmetic import map_formulas
-from ridgeline.passes.analysis.coverage import may_have_effects, meaningful_attributes, why_misread
+from ridgeline.passes.analysis.coverage import (
+    LOAD,
+    SLICE_PARTS,
+    STORE,
+    may_have_effects,
+    meaningful_attributes,
+    why_misread,
+)
 from ridgeline.passes.analysis.device_values import (
     DeviceValues,
     collapsed_view,
@@ -52,9 +59,6 @@ from ridgeline.passes.analysis.handles import (
 from ridgeline.passes.analysis.scalar_bodies import constant_bytes, splat_literal
 from ridgeline.passes.analysis.slices import leading_slices
 
-_LOAD = "iree_tensor_ext.dispatch.tensor.load"
-_STORE = "iree_tensor_ext.dispatch.tensor.store"
-_SLICE_PARTS = ("static_offsets", "static_sizes", "static_strides")
 _DESTINATION_STYLE = ("linalg.", "iree_linalg_ext.", "tensor.insert")
 
 
@@ -105,7 +109,7 @@ class _FunctionReader:
         self, op: ir.Operation, view: View, dynamic: Sequence[list[ir.Value]], sliced: ir.Value
     ) -> View:
         """The part of `view` that `op` selects, in the rank of the tensor `sliced`."""
-        static = [list(op.attributes[part]) for part in _SLICE_PARTS]
+        static = [list(op.attributes[part]) for part in SLICE_PARTS]
         offsets, sizes, steps = map(self._values.sizes, static, dynamic)
         axes = kept_axes(static[1], sliced.type.shape)
         return sliced_view(view, offsets, sizes, steps, axes)
@@ -298,12 +302,12 @@ class _FunctionReader:
         taken = [value for value in op.operands if is_tensor(value) or op.name == ATTENTION]
         operands = [self._tensor(v) if is_tensor(v) else self._without_axes(v) for v in taken]
         operands += [self._tensor(value) for value in dict.fromkeys(captured)]
-        for view in self._nested_views(nested, _LOAD, binding=0):
+        for view in self._nested_views(nested, LOAD, binding=0):
             operands.append(self._values.new_tensor(view.dtype, view.shape))
             self._ops.append(Load(operands[-1], view))
         stores = [
             Store(self._values.new_tensor(view.dtype, view.shape), view)
-            for view in self._nested_views(nested, _STORE, binding=1)
+            for view in self._nested_views(nested, STORE, binding=1)
         ]
         has_body = len(op.regions) == 1 and len(op.regions[0].blocks) == 1
         has_body = has_body and not op.name.startswith("scf.")
@@ -340,8 +344,8 @@ class _FunctionReader:
 
 
 _READERS = {
-    _LOAD: _FunctionReader._load,
-    _STORE: _FunctionReader._store,
+    LOAD: _FunctionReader._load,
+    STORE: _FunctionReader._store,
     SORT: _FunctionReader._sort,
     "arith.constant": _FunctionReader._constant,
     "linalg.softmax": _FunctionReader._softmax,

@@ -145,7 +145,7 @@ class HostSizes:
         if source in self._inputs:
             name = input_symbol_name(self._inputs[source], axis)
         else:
-            name = self._name(key, "value")
+            name = self._name(key)
         low, high = signed_range(scalar_type(value))
         low = 0 if dimension or _sizes_a_tensor(value) else low
         symbol = Symbol(name, low, high, formula=usual, is_exact=usual is None)
@@ -163,8 +163,8 @@ class HostSizes:
             return known
         return _standing_for(value, replace(narrowed, name=self._name(value)))
 
-    def _name(self, key: Hashable, stem: str = "value") -> str:
-        return self._names.setdefault(key, f"{stem}{len(self._names)}")
+    def _name(self, key: Hashable) -> str:
+        return self._names.setdefault(key, f"value{len(self._names)}")
 
 
 def _inputs(function: ir.Operation) -> dict[ir.Value, int]:

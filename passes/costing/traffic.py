@@ -5,8 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
 from typing import TypeAlias
 
+from ridgeline.ir.attention import ATTENTION
 from ridgeline.ir.bodies import Apply, Extract, Literal, LoopIndex, SizeValue, before_casts
 from ridgeline.ir.dispatch import (
+    SCATTER,
     Access,
     Dispatch,
     Load,
@@ -31,11 +33,10 @@ from ridgeline.passes.costing.dataflow import (
 # A tensor's id, what tells this part of it from others, and the part's number of elements.
 _Read: TypeAlias = tuple[int, Hashable, Size]
 
-_SCATTER = "iree_linalg_ext.scatter"
 _GATHER = "iree_linalg_ext.gather"
 
 # These overwrite their destination without reading it.
-_OVERWRITERS = (_GATHER, "iree_linalg_ext.attention", "linalg.pack", "linalg.unpack")
+_OVERWRITERS = (_GATHER, ATTENTION, "linalg.pack", "linalg.unpack")
 
 
 @lru_cache(maxsize=1024)
@@ -160,7 +161,7 @@ def _written(dispatch: Dispatch, store: Store) -> Size:
 
 
 def _scatters_in_place(dispatch: Dispatch, op: Opaque) -> bool:
-    if op.name != _SCATTER:
+    if op.name != SCATTER:
         return False
     original = dispatch.producer(op.operands[-1].id)
     return isinstance(original, Load) and Store(op.results[0], original.view) in dispatch.stores

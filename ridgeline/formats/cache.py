@@ -27,7 +27,7 @@ _CHECKSUM_BYTES = 32
 _SHELF = re.compile(r"(decisions|kernels|modules|ops)-\d+")
 _ENTRY_OR_DRAFT = re.compile(r"([0-9a-f]{24,}|\.ridge-[0-9a-f]+)\.(mlir|unit|vmfb)")
 
-_GENERATOR_LAYERS = "ir targets formats dialects kernels ranker passes driver ops"
+_GENERATOR_LAYERS = "ir targets formats report dialects kernels ranker passes driver ops"
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class Format(Generic[Record]):
     def to_data(self, record: Record) -> dict[str, Any]:
         return {"format": self.version, **to_data(record)}
 
+    def to_json(self, record: Record) -> str:
+        """On one line, for programs to read."""
+        return json.dumps(self.to_data(record), separators=(",", ":"))
+
     def read(self, path: str | os.PathLike[str], what: str) -> Record:
         return self.parse(read_bytes(path, what), what)
 

@@ -4,16 +4,15 @@ A .vmfb carries it as JSON, beside the cost report. The report is for people, an
 the cost model. No check of a call rests on it, unless the module is too old to have a manifest.
 """
 
-import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ridgeline.formats.codec import Format
-from ridgeline.formats.report import CostReport, EqualDims, Parameter, Signature
-from ridgeline.ir.sizes import Size, Symbol, size
+from ridgeline.formats.report import CostReport, EqualDims, Parameter, Signature, called_name
+from ridgeline.ir.sizes import Size, Symbol, size, with_sources
 
 MANIFEST_KEY = "ridge.manifest"
 
@@ -44,10 +43,9 @@ class Manifest:
     def with_report(self, report: CostReport) -> "Manifest":
         """For a module that is too old to have one. Its costs mention most of the symbols."""
         uses = (
-            SymbolUse(site.function, count.symbols, not (site.in_branch or site.in_loop))
+            SymbolUse(site.function, site.formulas.symbols, not (site.in_branch or site.in_loop))
             for site in report.dispatches
             if site.formulas
-            for count in (site.formulas.flops, site.formulas.bytes, site.formulas.parallelism)
         )
         assumed = assumptions_of(uses)
         return replace(
@@ -55,7 +53,7 @@ class Manifest:
         )
 
     def to_json(self) -> str:
-        return json.dumps(MANIFEST.to_data(self), separators=(",", ":"))
+        return MANIFEST.to_json(self)
 
     @staticmethod
     def from_json(text: str) -> "Manifest":
@@ -77,13 +75,6 @@ def assumptions_of(uses: Iterable[SymbolUse]) -> dict[str, tuple[Size, ...]]:
     found = defaultdict[str, set[Symbol]](set)
     for use in uses:
         # An assumption about a derived value may hold only where the site is reached.
-        kept = (s for s in _with_sources(use.symbols) if use.always_runs or s.formula is None)
-        found[use.function.removesuffix("$async")].update(kept)
+        kept = (s for s in with_sources(use.symbols) if use.always_runs or s.formula is None)
+        found[called_name(use.function)].update(kept)
     return {name: tuple(map(size, sorted(each, key=repr))) for name, each in found.items() if each}
-
-
-def _with_sources(symbols: Iterable[Symbol]) -> Iterator[Symbol]:
-    for symbol in symbols:
-        yield symbol
-        if symbol.formula is not None:
-            yield from _with_sources(symbol.formula.symbols)

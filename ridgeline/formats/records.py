@@ -1,7 +1,6 @@
 """The measurement records: what a survey found on one card. docs/tuning.md has the format."""
 
 import gzip
-import json
 import os
 import zlib
 from collections.abc import Mapping, Sequence
@@ -60,7 +59,7 @@ RECORDS = Format(Records, [migrate_picks_from_1])
 
 
 def write_records(found: Records, path: str | os.PathLike[str]) -> None:
-    text = json.dumps(RECORDS.to_data(found), separators=(",", ":"))
+    text = RECORDS.to_json(found)
     for start in ('{"kernel":', '{"operator":'):
         text = text.replace(start, f"\n{start}")
     data = f"{text}\n".encode()

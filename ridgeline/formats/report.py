@@ -1,12 +1,11 @@
 """The cost report: what each dispatch site of a program costs. docs/reports.md has the format."""
 
-import json
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from ridgeline.formats.codec import Format
 from ridgeline.formats.picks import Settings
-from ridgeline.ir.sizes import UNBOUNDED, Size, size
+from ridgeline.ir.sizes import UNBOUNDED, Size, Symbol, size
 from ridgeline.ir.valuation import Certainty
 from ridgeline.targets.roofline import Bound, Ceilings
 
@@ -14,9 +13,11 @@ IREE_KERNEL = "iree"
 
 # A compiled module carries its report in this function's reflection data, under this key.
 REPORT_FUNCTION = "__ridge_meta"
+REPORT_KEY = "ridge.costs"
 # Beside the report, in a module without a manifest that keeps nothing from one call to the next.
 STATELESS_KEY = "ridge.stateless"
-REPORT_KEY = "ridge.costs"
+# A PyTorch export's `main` only wraps `main$async`, which holds the work.
+ASYNC_SUFFIX = "$async"
 
 ANY_PARALLELISM = size(UNBOUNDED)
 NOTHING = size(0)
@@ -53,6 +54,10 @@ class Formulas:
     bytes: Size
     parallelism: Size = ANY_PARALLELISM
     saved_bytes: Size = NOTHING
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return self.flops.symbols | self.bytes.symbols | self.parallelism.symbols
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +100,7 @@ class DispatchCost:
         return self.time_is == "floor"
 
     def belongs_to(self, function: str) -> bool:
-        return _is_same_function(self.function, function)
+        return called_name(self.function) == called_name(function)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,12 +124,12 @@ class Transfer:
     formula: Size | None = None
 
     def belongs_to(self, function: str) -> bool:
-        return _is_same_function(self.function, function)
+        return called_name(self.function) == called_name(function)
 
 
-def _is_same_function(one: str, other: str) -> bool:
-    """A PyTorch export's `main` only wraps `main$async`, which holds the work."""
-    return one.removesuffix("$async") == other.removesuffix("$async")
+def called_name(function: str) -> str:
+    """The name under which a caller knows it."""
+    return function.removesuffix(ASYNC_SUFFIX)
 
 
 @dataclass(frozen=True)
@@ -184,7 +189,7 @@ class CostReport:
         return REPORT.to_data(self)
 
     def to_json(self) -> str:
-        return json.dumps(self.to_data(), separators=(",", ":"))
+        return REPORT.to_json(self)
 
     @staticmethod
     def from_json(text: str | bytes) -> "CostReport":

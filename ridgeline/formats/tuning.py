@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ridgeline.errors import RidgelineError
-from ridgeline.files import write_atomically
+from ridgeline.files import write_atomically, writing
 from ridgeline.formats.codec import Format
 from ridgeline.formats.picks import Pick, migrate_picks_from_1
 
@@ -82,10 +81,8 @@ def update_tuning(path: Path, *entries: Tuned) -> Tuning:
 @contextmanager
 def _folder_lock(path: Path) -> Iterator[None]:
     """Each update replaces the file, so a lock on the file itself would hold nobody back."""
-    try:
+    with writing(path):
         folder = os.open(path.resolve().parent, os.O_RDONLY)
-    except OSError as error:
-        raise RidgelineError(f"cannot write {path}: {error.strerror}") from None
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         yield

@@ -78,7 +78,7 @@ class Extract:
 class Apply:
     """An op with one result and no region, by its MLIR name. A comparison has a `predicate`.
 
-    An op that the reading cannot express has a name that no kernel knows, so kernels decline it.
+    An op that this IR cannot express has a name that no kernel knows, so kernels decline it.
     """
 
     dtype: DType

@@ -226,7 +226,7 @@ def _through_windows(dispatch: Dispatch, buffer: Buffer, shape: Shape) -> Dispat
 
 @dataclass(frozen=True)
 class _Renumbering:
-    """Moves every part of the consumer's reading clear of the producer's numbers."""
+    """Moves every part of the consumer clear of the producer's numbers."""
 
     first_position: int
     first_tensor: int

@@ -64,7 +64,7 @@ def split_axes(
     """
     neighbours: dict[_Axis | None, list[_Axis | None]] = defaultdict(list)
     for position, op in enumerate(dispatch.ops):
-        for one, other in _ties(dispatch, position, op):
+        for one, other in _axis_pairs(dispatch, position, op):
             neighbours[one].append(other)
             neighbours[other].append(one)
         if isinstance(op, LoopNest) and not reindexes:
@@ -91,8 +91,8 @@ def _axes_of(tensor: Tensor) -> list[_Axis]:
     return [(Tensor, tensor.id, axis) for axis in range(len(tensor.shape))]
 
 
-def _ties(dispatch: Dispatch, position: int, op: Op) -> Iterator[tuple[_Axis, _Axis | None]]:
-    """The pairs of axes that walk in step. One that cannot be split is tied to None."""
+def _axis_pairs(dispatch: Dispatch, position: int, op: Op) -> Iterator[tuple[_Axis, _Axis | None]]:
+    """The pairs of axes that walk in step. One that cannot be split is paired with None."""
     fixed: list[_Axis] = []
     if isinstance(op, Softmax):
         yield from zip(_axes_of(op.input), _axes_of(op.result), strict=True)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from typing import Any, Final, Literal, TypeAlias
@@ -36,7 +36,7 @@ _FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
 
 @dataclass(frozen=True)
 class Symbol:
-    """An integer known at run time, with what the program promises about it.
+    """An integer known at run time, with what the program assumes about it.
 
     `formula` is set for a derived value, such as a product of two sizes. Unless the symbol
     `is_exact`, it holds only if nothing in the program's arithmetic wraps or is negative.
@@ -58,6 +58,14 @@ class Symbol:
     @property
     def exact_formula(self) -> Size | None:
         return self.formula if self.is_exact else None
+
+
+def with_sources(symbols: Iterable[Symbol]) -> Iterator[Symbol]:
+    """The symbols, and those from which any of them is derived."""
+    for symbol in symbols:
+        yield symbol
+        if symbol.formula is not None:
+            yield from with_sources(symbol.formula.symbols)
 
 
 def input_symbol_name(position: int, axis: int | None) -> str:

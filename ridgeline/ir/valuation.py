@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from ridgeline.errors import RidgelineError
-from ridgeline.ir.sizes import UNBOUNDED, Symbol
+from ridgeline.ir.sizes import UNBOUNDED, Symbol, with_sources
 
 Certainty: TypeAlias = Literal["static", "bounded", "assumed", "given"]
 
@@ -32,9 +32,7 @@ class Valuation:
 
     def check(self, symbols: Iterable[Symbol], source: str) -> None:
         """Rejects given values that break the program's assumptions. `source` is what gave them."""
-        for symbol in sorted(symbols, key=str):
-            if symbol.formula is not None:
-                self.check(symbol.formula.symbols, source)
+        for symbol in sorted(with_sources(symbols), key=str):
             value = self.given.get(symbol.name)
             if value is None or (symbol.low <= value <= symbol.high and not value % symbol.divisor):
                 continue

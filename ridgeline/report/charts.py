@@ -153,7 +153,7 @@ def _points(
             Point(
                 row=index,
                 kind=row.lead.kind,
-                is_floor=not row.kernels and row.lead.time_is == "floor",
+                is_floor=not row.kernels and row.lead.time_is_lower_bound,
                 x=x.place(across),
                 y=y.place(rate),
                 estimate_y=estimate_y,

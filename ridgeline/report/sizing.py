@@ -1,20 +1,19 @@
 """A cost report at the real sizes of a function's inputs, which `--ridge-shape` may give."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ridgeline.formats.report import (
     CostReport,
     DispatchCost,
-    Formulas,
     Signature,
     Transfer,
     ValueType,
 )
 from ridgeline.ir.arrays import parse_shape
 from ridgeline.ir.dtypes import dtype
-from ridgeline.ir.sizes import Symbol, input_symbol_name
+from ridgeline.ir.sizes import Symbol, input_symbol_name, with_sources
 from ridgeline.ir.valuation import Valuation
 from ridgeline.targets.roofline import Ceilings, Estimate, estimate_time, floor_time
 
@@ -61,7 +60,7 @@ def _signless(name: str) -> str:
 def symbols_of(report: CostReport, function: str) -> set[Symbol]:
     """All that the function's costs depend on, including the symbols behind derived ones."""
     sites = (site for site in report.dispatches if site.belongs_to(function))
-    return {s for site in sites if site.formulas for s in _with_sources(_symbols(site.formulas))}
+    return {s for site in sites if site.formulas for s in with_sources(site.formulas.symbols)}
 
 
 def for_inputs(report: CostReport, function: str, given: Mapping[str, int]) -> CostReport:
@@ -100,7 +99,7 @@ def _resized(site: DispatchCost, ceilings: Ceilings | None, valuation: Valuation
         contraction_flops=max(0, formulas.contraction_flops.evaluate(valuation)),
         bytes=max(0, formulas.bytes.evaluate(valuation)),
         saved_bytes=max(0, formulas.saved_bytes.evaluate(valuation)),
-        sizes=valuation.certainty(_symbols(formulas)),
+        sizes=valuation.certainty(formulas.symbols),
     )
     if site.merged_into is not None:
         return resized
@@ -123,14 +122,3 @@ def _floor(site: DispatchCost, ceilings: Ceilings, parallelism: int) -> Estimate
         unit=site.unit,
         parallelism=parallelism,
     )
-
-
-def _symbols(formulas: Formulas) -> frozenset[Symbol]:
-    return formulas.flops.symbols | formulas.bytes.symbols | formulas.parallelism.symbols
-
-
-def _with_sources(symbols: Iterable[Symbol]) -> Iterator[Symbol]:
-    for symbol in symbols:
-        yield symbol
-        if symbol.formula is not None:
-            yield from _with_sources(symbol.formula.symbols)

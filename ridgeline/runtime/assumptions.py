@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.manifest import Manifest
-from ridgeline.formats.report import Signature
+from ridgeline.formats.report import Signature, called_name
 from ridgeline.ir.sizes import Symbol, input_symbol_name
 from ridgeline.ir.valuation import Valuation
 from ridgeline.runtime.arguments import Sizes, is_tensor, read_scalar
-from ridgeline.runtime.vmfb import ASYNC_SUFFIX
 
 _SIZE_TYPES = ("index", "i32", "i64")
 
@@ -19,19 +18,20 @@ class Assumptions:
 
     def __init__(self, manifest: Manifest, signature: Signature) -> None:
         self._signature = signature
-        names = signature.name, signature.name + ASYNC_SUFFIX
-        self._ties = [tie for tie in manifest.equal_dims if tie.function in names]
+        self._equal_dims = [
+            dims for dims in manifest.equal_dims if called_name(dims.function) == signature.name
+        ]
         assumed = manifest.assumptions.get(signature.name, ())
         self._symbols = [symbol for each in assumed for symbol in each.symbols]
 
     def check(self, sizes: Sequence[Sizes]) -> None:
         given = dict(self._input_values(sizes))
         call = f"this call of {self._signature.name}"
-        for tie in self._ties:
-            left, right = given.get(tie.left), given.get(tie.right)
+        for dims in self._equal_dims:
+            left, right = given.get(dims.left), given.get(dims.right)
             if left != right and None not in (left, right):
                 raise RidgelineError(
-                    f"{call} makes {tie.left} {left} and {tie.right} {right}, "
+                    f"{call} makes {dims.left} {left} and {dims.right} {right}, "
                     "but the program assumes that they are equal"
                 )
         for symbol in self._symbols:

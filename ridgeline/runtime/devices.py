@@ -14,7 +14,7 @@ from ridgeline.errors import RidgelineError
 from ridgeline.runtime.call_queue import CallQueue
 from ridgeline.runtime.drivers import DRIVERS, LOCAL, Driver, Host
 from ridgeline.runtime.failures import IREE_ERRORS, cause_of
-from ridgeline.runtime.gpus.gpu import Gpu
+from ridgeline.runtime.gpus.gpu import Gpu, check_index
 from ridgeline.targets.gpus import CPU, Target
 
 # IREE's cache matches sizes exactly and never evicts, so it is emptied after this many workloads.
@@ -157,7 +157,7 @@ class Device:
             if not self._takes_work():
                 self.empty_cache()
                 # A fault in a kernel ruins the vendor's context too, and nothing can mend that.
-                with suppress(*IREE_ERRORS):
+                with suppress(*IREE_ERRORS, RidgelineError):
                     self._start()
 
     def _after_fork(self) -> None:
@@ -177,8 +177,7 @@ class Device:
             iree_runtime().flags.parse_flags(*self.driver.flags)
         hal_driver = _hal_driver(self.hal_name, os.getpid())
         available = hal_driver.query_available_devices()
-        if self.index >= len(available):
-            raise ValueError(f"this machine has {len(available)} of that kind")
+        check_index(self.index, len(available))
         self._hal = immortal(
             hal_driver.create_device(available[self.index], allocators=self._allocators)
         )

@@ -22,6 +22,7 @@ from ridgeline.formats.host_program import (
 )
 from ridgeline.formats.manifest import MANIFEST_KEY, Manifest
 from ridgeline.formats.report import (
+    ASYNC_SUFFIX,
     REPORT_FUNCTION,
     REPORT_KEY,
     STATELESS_KEY,
@@ -31,8 +32,6 @@ from ridgeline.formats.report import (
 from ridgeline.runtime.devices import iree_runtime, vm_instance
 from ridgeline.runtime.failures import IREE_ERRORS, cause_of
 from ridgeline.runtime.signatures import declared_signature, disassembled_signature
-
-ASYNC_SUFFIX = "$async"
 
 
 class Compiled(Protocol):
@@ -78,8 +77,7 @@ class Vmfb:
 
     @cached_property
     def manifest(self) -> Manifest:
-        holder = self.program.lookup_function(REPORT_FUNCTION)
-        reflection = {} if holder is None else holder.reflection
+        reflection = self._reflection(REPORT_FUNCTION)
         # What another version of Ridgeline wrote need not keep its module from running.
         with suppress(RidgelineError):
             if MANIFEST_KEY in reflection:
@@ -100,18 +98,16 @@ class Vmfb:
 
     @cached_property
     def report(self) -> CostReport | None:
-        holder = self.program.lookup_function(REPORT_FUNCTION)
-        costs = None if holder is None else holder.reflection.get(REPORT_KEY)
+        costs = self._reflection(REPORT_FUNCTION).get(REPORT_KEY)
         return None if costs is None else CostReport.from_json(costs)
 
     @cached_property
     def host_program(self) -> HostProgram | str:
         """Or else why its calls cannot be replayed."""
-        holder = self.program.lookup_function(RESIDENTS_FUNCTION)
-        if holder is None:
+        if (text := self._reflection(RESIDENTS_FUNCTION).get(PROGRAM_KEY)) is None:
             return "its module has no host program, like those from stock IREE"
         try:
-            return HOST_PROGRAM.parse(holder.reflection.get(PROGRAM_KEY, ""), "its host program")
+            return HOST_PROGRAM.parse(text, "its host program")
         except RidgelineError as error:
             return str(error)
 
@@ -134,7 +130,7 @@ class Vmfb:
         if name not in self.function_names:
             known = ", ".join(self.function_names) or "none"
             raise NoSuchFunction(f"{self.label} has no function {name!r}; it has: {known}")
-        if declaration := self.program.lookup_function(name).reflection.get("iree.abi.declaration"):
+        if declaration := self._reflection(name).get("iree.abi.declaration"):
             return declared_signature(name, declaration)
         if listed := next((each for each in self.manifest.functions if each.name == name), None):
             return listed
@@ -145,7 +141,7 @@ class Vmfb:
         """The export that does the function's work between two fences, its last arguments."""
         if name + ASYNC_SUFFIX in self.program.function_names:
             return name + ASYNC_SUFFIX
-        model = self.program.lookup_function(name).reflection.get("iree.abi.model")
+        model = self._reflection(name).get("iree.abi.model")
         return name if model == "coarse-fences" else None
 
     def dump(self, form: str, function: str = "") -> str:
@@ -156,6 +152,10 @@ class Vmfb:
             return run_tool(
                 "iree-dump-module", f"--output={form}", f"--function={function}", str(path)
             )
+
+    def _reflection(self, function: str) -> dict[str, str]:
+        found = self.program.lookup_function(function)
+        return {} if found is None else dict(found.reflection)
 
 
 def run_tool(name: str, *arguments: str) -> str:
