@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Generic, TypeVar, final
 
@@ -12,7 +12,7 @@ import numpy as np
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Buffer, Dispatch, Opaque
 from ridgeline.ir.dtypes import DType
-from ridgeline.ir.sizes import Size, SizeLike, Symbol, size
+from ridgeline.ir.sizes import Size, SizeLike, Symbol, less, size
 from ridgeline.kernels.families.estimates import IN_PARTS, Estimator, Features, Floats, Ranker
 from ridgeline.targets.gpus import Target
 
@@ -119,6 +119,15 @@ class Variant(Generic[Schedule]):
 
     schedule: Schedule
     when: Size = field(default_factory=lambda: size(1))
+
+
+def first_that_applies(rules: Iterable[tuple[Schedule, SizeLike]]) -> list[Variant[Schedule]]:
+    """Each schedule serves the sizes at which its condition is 1, and no earlier one's is."""
+    variants, unserved = [], size(1)
+    for schedule, condition in rules:
+        variants.append(Variant(schedule, unserved * condition))
+        unserved *= less(condition, 1)
+    return [variant for variant in variants if variant.when != 0]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_feat
 from ridgeline.kernels.families.reorder.generator import balanced_launch
 from ridgeline.kernels.families.reorder.problem import CumsumProblem, ReorderProblem, read_problem
 from ridgeline.kernels.families.reorder.schedule import CumsumSchedule, ReorderSchedule, Tiling
-from ridgeline.kernels.families.scan.family import SCAN, contiguous_variants
+from ridgeline.kernels.families.scan.family import MOST_UNROLL, SCAN, THREADS, contiguous_variants
 from ridgeline.kernels.families.scan.problem import ScanProblem
 from ridgeline.kernels.families.scan.schedule import ScanSchedule
 from ridgeline.kernels.families.variants import expected_variant
@@ -21,8 +21,6 @@ from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 _ESTIMATOR = MemoryBound("reorder", issue_rate=0.35, overlap=2.0)
 # To list a segment, and to find a tile's first one.
 _SEGMENT_INSTRUCTIONS, _SEARCH_WAITS = 250, 5
-# From here on, even the larger tiles fill the chip several times.
-_LARGE_CUMSUM_BYTES = 2**26
 
 
 class Reorder(RuledFamily[ReorderProblem, ReorderSchedule]):
@@ -103,11 +101,10 @@ class RunningSum(RuledFamily[CumsumProblem, CumsumSchedule]):
         return problem if isinstance(problem, CumsumProblem) else None
 
     def schedules(self, problem: CumsumProblem, target: Target) -> list[CumsumSchedule]:
-        return [CumsumSchedule(256, unroll) for unroll in (4, 2, 8)]
+        return [CumsumSchedule(THREADS, MOST_UNROLL // share) for share in (1, 2, 4)]
 
     def rules(self, problem: CumsumProblem, request: Request) -> list[Variant[CumsumSchedule]]:
-        usual, _, large = self.schedules(problem, request.target)
-        return [Variant(large if problem.traffic_bytes.high > _LARGE_CUMSUM_BYTES else usual)]
+        return [Variant(CumsumSchedule(THREADS, MOST_UNROLL))]
 
     def launches(
         self, problem: CumsumProblem, schedule: CumsumSchedule, target: Target
@@ -126,7 +123,7 @@ def _as_scan(
     problem: CumsumProblem, schedule: CumsumSchedule, target: Target
 ) -> tuple[ScanProblem, list[Variant[ScanSchedule]]]:
     scan = ScanProblem.of_offsets(problem.source, problem.result)
-    return scan, contiguous_variants(scan, schedule.threads, schedule.unroll, target)
+    return scan, contiguous_variants(scan, target, schedule.threads, schedule.unroll)
 
 
 def _usual_schedule(problem: ReorderProblem, target: Target) -> ReorderSchedule:

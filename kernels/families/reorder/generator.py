@@ -33,9 +33,10 @@ from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup
 from ridgeline.kernels.builder.unaligned import load_unaligned, skip_bytes
 from ridgeline.kernels.families.family import Launch
 from ridgeline.kernels.families.reorder.problem import ReorderProblem
-from ridgeline.kernels.families.reorder.schedule import LINE_BYTES, VECTOR_BYTES, Tiling
+from ridgeline.kernels.families.reorder.schedule import LINE_BYTES, Tiling
 from ridgeline.kernels.families.reorder.segments import Piece, Segment, Tile, clamp
 from ridgeline.kernels.hardware.nvidia.ptx import store_bypassing_l1
+from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
 
 # Below this mean number of elements in a piece, its ends cost more than its vectors save.
 _SHORT_PIECE = 64
@@ -43,7 +44,7 @@ _SHORT_PIECE = 64
 # In a shorter list, most waves have a vector that wraps around, and would take both paths.
 _WIDE_CYCLE_VECTORS = 256
 
-_VECTOR_WORDS = VECTOR_BYTES // 4
+_VECTOR_WORDS = WIDEST_ACCESS_BYTES // 4
 
 
 def balanced_launch(tiling: Tiling) -> Launch:
@@ -176,7 +177,7 @@ class Source(ABC):
     def __init__(self, kernel: Kernel, problem: ReorderProblem, origin: Value) -> None:
         self._kernel, self._problem, self._origin = kernel, problem, origin
         self._bits = bits_of(problem)
-        self._vector_width = VECTOR_BYTES // self._bits.bytes
+        self._vector_width = WIDEST_ACCESS_BYTES // self._bits.bytes
         self._memory = kernel.memory(problem.source, self._bits)
         self._size = kernel.size(problem.source.elements, origin.dtype)
         # NVIDIA's wide loads must be aligned. Whole words are best loaded one by one, which takes
@@ -238,7 +239,7 @@ class Straight(Source):
             return windows
         skipped = [self._index(*place).to(I32) & (self._vector_width - 1) for place in places]
         return [
-            skip_bytes(window, count * self._bits.bytes, VECTOR_BYTES)
+            skip_bytes(window, count * self._bits.bytes, WIDEST_ACCESS_BYTES)
             for window, count in zip(windows, skipped, strict=True)
         ]
 
@@ -321,7 +322,8 @@ class Cyclic(Source):
         if self._kernel.target.backend != "cuda":
             return load_unaligned(self._kernel, self._problem.source, index, width).bitcast(I32)
         window = self._memory.load(index & -width, 2 * width, width).bitcast(I32)
-        return skip_bytes(window, (index.to(I32) & (width - 1)) * self._bits.bytes, VECTOR_BYTES)
+        skipped = index.to(I32) & (width - 1)
+        return skip_bytes(window, skipped * self._bits.bytes, WIDEST_ACCESS_BYTES)
 
     def _index(self, piece: Piece, position: Value) -> Value:
         return piece.source + self._phase(piece, position)[1]

@@ -7,9 +7,8 @@ from ridgeline.formats.picks import setting
 from ridgeline.ir.dtypes import DType, dtype
 from ridgeline.ir.sizes import Size, less, maximum, minimum
 from ridgeline.kernels.families.reorder.problem import ReorderProblem
-from ridgeline.targets.gpus import Target
+from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
-VECTOR_BYTES = 16
 LINE_BYTES = 128
 
 _LARGEST_NARROW_SIZE = 2**31 // 3 * 2
@@ -37,7 +36,7 @@ class ReorderSchedule:
 
 @dataclass(frozen=True)
 class CumsumSchedule:
-    """A workgroup scans `unroll` vectors a thread at a time."""
+    """A workgroup scans up to `unroll` vectors a thread at a time."""
 
     threads: int = setting("threads")
     unroll: int = setting("unroll", 4)
@@ -56,7 +55,7 @@ class Tiling:
 
     @property
     def vector_width(self) -> int:
-        return VECTOR_BYTES // self.problem.source.dtype.bytes
+        return WIDEST_ACCESS_BYTES // self.problem.source.dtype.bytes
 
     @property
     def index_type(self) -> DType:
@@ -108,9 +107,8 @@ class Tiling:
         rounds the better. Segments' costs take at most four fifths of a round.
         """
         elements, segments = self.problem.result.elements, self.problem.segments + 2
-        largest = (
-            max(self.schedule.tile_bytes // self.capacity // VECTOR_BYTES, 1) * self.vector_width
-        )
+        most_vectors = self.schedule.tile_bytes // self.capacity // WIDEST_ACCESS_BYTES
+        largest = max(most_vectors, 1) * self.vector_width
         per_round = self._entries_per_round
         rounds = (segments + maximum(elements // largest, segments // 4)) // per_round + 1
         room = maximum(rounds * per_round - segments, 1)

@@ -73,17 +73,15 @@ class Contiguous:
     def _tiles(self) -> Size:
         return self._points.ceil_div(self._tile)
 
-    @property
-    def _is_ragged(self) -> bool:
-        return self.problem.is_ragged(self.schedule.vector_width)
-
     @cached_property
     def _rows_each(self) -> Size:
         length = sizes.maximum(self.problem.rowwise.kept, 1)
         tiles = self._tiles // (self.target.compute_units * _MANY_PER_UNIT)
         most = 1 if sizes.size(self._tile).is_multiple_of(length) else _MOST_TILES
         room = sizes.minimum(tiles + 1, most) * self._tile
-        return sizes.maximum((room - self._is_ragged * self.schedule.vector_width) // length, 1)
+        # A first row that starts within a vector takes room for all of it.
+        width = self.schedule.vector_width
+        return sizes.maximum((room - (1 - sizes.divides(width, length)) * width) // length, 1)
 
     @property
     def _row_groups(self) -> Size:

@@ -9,7 +9,13 @@ from ridgeline.ir.dispatch import SCAN as SCAN_OP
 from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.sizes import Size, covering, less, maximum, size
 from ridgeline.kernels.families.estimates import Estimator, Features
-from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
+from ridgeline.kernels.families.family import (
+    Launch,
+    Request,
+    RuledFamily,
+    Variant,
+    first_that_applies,
+)
 from ridgeline.kernels.families.rowwise import gain_from_fusing
 from ridgeline.kernels.families.scan.contiguous import Contiguous
 from ridgeline.kernels.families.scan.estimates import ESTIMATOR, instructions, scan_features
@@ -19,7 +25,7 @@ from ridgeline.kernels.families.scan.staging import staged_type
 from ridgeline.kernels.families.scan.strided import Strided
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
-_THREADS = 256
+THREADS, MOST_UNROLL = 256, 8
 _LINE_BYTES = 128
 # One workgroup scans this many in less time than a look-back takes.
 _LONGEST_WHOLE_TILES = 2
@@ -69,7 +75,7 @@ SCAN = Scan()
 
 
 def contiguous_variants(
-    problem: ScanProblem, threads: int, most_unroll: int, target: Target
+    problem: ScanProblem, target: Target, threads: int = THREADS, most_unroll: int = MOST_UNROLL
 ) -> list[Variant[ScanSchedule]]:
     """Rows that are long and few are shared among workgroups, and others are taken whole."""
     rowwise, width, units = problem.rowwise, _widest(problem), target.compute_units
@@ -80,12 +86,15 @@ def contiguous_variants(
     is_light = len(rowwise.read_buffers) == 1 and instructions(problem) <= _LIGHT_INSTRUCTIONS
     long = replace(long, occupancy=_TILES_PER_UNIT * (is_light and problem.is_ragged(width)))
 
-    def holding(elements: Size, **settings: Any) -> ScanSchedule:
+    def holding(elements: Size, threads: int = threads, **settings: Any) -> ScanSchedule:
         unroll = covering(elements.ceil_div(threads * width))
         return ScanSchedule(threads, width, min(unroll, _USUAL_UNROLL, long.unroll), **settings)
 
     # A small problem is spread over more workgroups, since it waits for latency alone.
     share = rowwise.after.points // (units * _TILES_PER_UNIT)
+    if rowwise.kept.high <= threads // 2 * width * _USUAL_UNROLL:
+        # Half as many threads hold a row, and wait less at their barriers.
+        return [Variant(holding(maximum(rowwise.kept, share), threads // 2))]
     whole = holding(maximum(rowwise.kept, share))
     clustered = holding(rowwise.kept.ceil_div(_CLUSTER), cluster=_CLUSTER)
     short = holding(size(2 * threads * width), looks_back=True)
@@ -100,11 +109,7 @@ def contiguous_variants(
         short: less(share, short.tile),
         long: size(1),
     }
-    variants, unserved = [], size(1)
-    for schedule, wanted in choices.items():
-        variants.append(Variant(schedule, unserved * wanted))
-        unserved *= 1 - wanted
-    return [variant for variant in variants if variant.when != 0]
+    return first_that_applies(choices.items())
 
 
 def _widest(problem: ScanProblem) -> int:
@@ -115,7 +120,7 @@ def _widest(problem: ScanProblem) -> int:
 def _variants(problem: ScanProblem, target: Target) -> list[Variant[ScanSchedule]]:
     if problem.is_strided or not problem.combiner.is_associative:
         return [Variant(_strided(problem, _widest(problem)))]
-    return contiguous_variants(problem, _THREADS, 8, target)
+    return contiguous_variants(problem, target)
 
 
 def _strided(problem: ScanProblem, widest: int) -> ScanSchedule:
@@ -129,18 +134,20 @@ def _strided(problem: ScanProblem, widest: int) -> ScanSchedule:
     # Strips are as narrow as a cache line, unless the rows are too short to occupy the threads.
     line = _LINE_BYTES // WIDEST_ACCESS_BYTES * widest // width
     columns = min(line, covering(rowwise.row_count.high // width))
-    columns = max(columns, _THREADS // covering(rowwise.length.ceil_div(unroll)))
-    return ScanSchedule(_THREADS, width, unroll, columns)
+    columns = max(columns, THREADS // covering(rowwise.length.ceil_div(unroll)))
+    return ScanSchedule(THREADS, width, unroll, columns)
 
 
 def _neighbours(problem: ScanProblem, usual: ScanSchedule) -> list[ScanSchedule]:
     if not problem.combiner.is_associative:
-        return [replace(usual, threads=_THREADS, columns=_THREADS)]
+        return [replace(usual, threads=THREADS, columns=THREADS)]
     if usual.columns:
-        widths = max(usual.columns // 2, 1), usual.columns, min(2 * usual.columns, _THREADS)
+        widths = max(usual.columns // 2, 1), usual.columns, min(2 * usual.columns, THREADS)
         return [replace(usual, columns=n, unroll=unroll) for n in widths for unroll in (8, 16)]
-    return [
+    tiles = [
         replace(usual, threads=threads, unroll=unroll, occupancy=resident // threads)
         for threads in (128, 256)
         for unroll, resident in ((2, 0), (4, 0), (8, 1536))
     ]
+    smallest = [replace(usual, threads=THREADS, unroll=1)] if usual.threads < THREADS else []
+    return tiles + smallest

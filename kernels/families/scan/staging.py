@@ -109,6 +109,11 @@ class StagedTile:
 
     def _terms(self, vector: FlatVector, source: Run) -> Value:
         """An exclusive scan's start joins its row's first term."""
+        if self._memory.dtype != carried_type(self._problem.dtype):
+            # They are staged as they were read, so widening them would only be undone.
+            expression = source.expression
+            raw = source.value(expression.steps.index(expression.reads[0]))
+            return raw.broadcast(vector.width)
         values, *start = self.serial.operands(source, vector.width)
         return self.serial.state(Term(values, vector.starts_row(), *start))[0] if start else values
 
