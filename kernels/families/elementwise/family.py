@@ -19,7 +19,6 @@ from ridgeline.kernels.families.elementwise.problem import (
     match_elementwise,
 )
 from ridgeline.kernels.families.elementwise.schedule import (
-    VECTOR_BYTES,
     ElementwiseSchedule,
     Lines,
     Tiles,
@@ -28,11 +27,12 @@ from ridgeline.kernels.families.elementwise.streaming import streaming_launch
 from ridgeline.kernels.families.elementwise.transposing import transposing_launch
 from ridgeline.kernels.families.estimates import Estimator, Features
 from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
-from ridgeline.targets.gpus import Target
+from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
 _THREADS = 256
 _MOST_UNROLL = 4
-_LONG_BODY_INSTRUCTIONS = 16
+# Such a body keeps a thread busy, unless its run is this short.
+_LONG_BODY_INSTRUCTIONS, _SHORT_RUN = 16, 4
 # Edges outweigh the runs in a line that holds fewer than this many.
 _SHORT_LINE_RUNS = 8
 # The cache transposes rows up to this long, and matrices below this size, as well as a tile does.
@@ -182,13 +182,13 @@ def _full_width(problem: ElementwiseProblem) -> int:
     if problem.anchor.strides[-1] != 1:
         return 1
     widths = (width for elements, width in problem.streams if elements == problem.points)
-    return VECTOR_BYTES // min(widths)
+    return WIDEST_ACCESS_BYTES // min(widths)
 
 
 def _store_width(problem: ElementwiseProblem) -> int:
     """The most with which a thread stores a single vector to each result."""
     widest = max(write.buffer.dtype.bytes for write in problem.expression.writes)
-    return min(_full_width(problem), VECTOR_BYTES // widest)
+    return min(_full_width(problem), WIDEST_ACCESS_BYTES // widest)
 
 
 def _streaming(problem: ElementwiseProblem, target: Target) -> ElementwiseSchedule:
@@ -206,8 +206,11 @@ def _streaming(problem: ElementwiseProblem, target: Target) -> ElementwiseSchedu
         return replace(schedule, threads=_THREADS // 2)
     # A thread that is often busy, or waiting for an index, needs twice as much in flight.
     gathers = any(isinstance(step, Gather) for step in problem.expression.steps)
-    is_slow = gathers or problem.instructions >= _LONG_BODY_INSTRUCTIONS
-    unroll = max(points // schedule.vector_width, 2 if is_slow else 1)
+    is_busy = schedule.vector_width > _SHORT_RUN and problem.instructions >= _LONG_BODY_INSTRUCTIONS
+    loads = problem.streams[: -len(problem.expression.writes)]
+    fills = (WIDEST_ACCESS_BYTES // n for elements, n in loads if elements == problem.points)
+    filling = min(points, min(fills, default=1)) // schedule.vector_width
+    unroll = max(filling, 2 if gathers or is_busy else 1)
     return replace(schedule, unroll=min(unroll, _MOST_UNROLL))
 
 

@@ -8,9 +8,9 @@ from ridgeline.ir.dispatch import Shape
 from ridgeline.ir.sizes import Size, maximum, product
 from ridgeline.kernels.expression.steps import Read
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
-from ridgeline.targets.gpus import SECTOR_BYTES
+from ridgeline.targets.gpus import SECTOR_BYTES, WIDEST_ACCESS_BYTES
 
-VECTOR_BYTES = 16
+_BANK_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,7 @@ class SharedTile:
     """One input's tile: `columns` columns of `chunks` aligned vectors of `width` elements each.
 
     Where the columns do not start aligned, each has one more chunk and keeps its misalignment.
+    `skew` elements follow each column, so that neighbouring columns start in different banks.
     """
 
     read: Read
@@ -111,10 +112,11 @@ class SharedTile:
     width: int
     is_aligned: bool
     vector_width: int
+    skew: int
 
     @property
     def pitch(self) -> int:
-        return self.chunks * self.width
+        return self.chunks * self.width + self.skew
 
     @property
     def padding(self) -> int:
@@ -157,7 +159,7 @@ class Tiles:
         """A tile's rows start on a multiple of this, so that no two tiles share a sector."""
         width, problem = self.schedule.vector_width, self.problem
         is_aligned = problem.anchor.alignment(len(problem.shape) - 1, width) == width
-        return width if is_aligned else width * SECTOR_BYTES // VECTOR_BYTES
+        return width if is_aligned else width * SECTOR_BYTES // WIDEST_ACCESS_BYTES
 
     @property
     def have_edges(self) -> bool:
@@ -180,12 +182,15 @@ class Tiles:
 
     @property
     def shared_bytes(self) -> int:
-        return sum(s.elements * s.read.dtype.bytes + VECTOR_BYTES for s in self.shared_tiles)
+        return sum(s.elements * s.read.dtype.bytes + WIDEST_ACCESS_BYTES for s in self.shared_tiles)
 
     def _shared_tile(self, read: Read) -> SharedTile:
         rows = self.schedule.tile_rows
-        width = min(rows, VECTOR_BYTES // read.dtype.bytes)
+        width = min(rows, WIDEST_ACCESS_BYTES // read.dtype.bytes)
         is_aligned = read.layout.alignment(self.row_axis, width) == width
         columns = self.overhang + self.schedule.tile_columns
         chunks = rows // width + (not is_aligned)
-        return SharedTile(read, columns, chunks, width, is_aligned, self.schedule.vector_width)
+        # A wave reads other columns for each of its rows, which bounds only full tiles of bytes.
+        run = self.schedule.vector_width
+        is_crowded = self.overhang > 0 and width == run == WIDEST_ACCESS_BYTES < rows
+        return SharedTile(read, columns, chunks, width, is_aligned, run, _BANK_BYTES * is_crowded)

@@ -122,7 +122,7 @@ class _Tile:
             loaded.append((is_whole, place, chunk.value))
         for is_whole, place, value in loaded:
             with when(is_whole):
-                shared.store(place, value.bitcast(shared.dtype))
+                shared.store(place, value.bitcast(shared.dtype), shared_tile.pitch)
         if has_partial_chunk:
             self._load_partial_chunk(shared_tile, memory, whole)
 

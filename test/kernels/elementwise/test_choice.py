@@ -4,7 +4,7 @@ import pytest
 
 from ridgeline.kernels.families.elementwise.family import ELEMENTWISE
 from ridgeline.kernels.families.family import Request
-from ridgeline.measure.operators.elementwise import BroadcastAdd, Cast, VectorAdd
+from ridgeline.measure.operators.elementwise import BroadcastAdd, Cast, Dropout, VectorAdd
 from ridgeline.measure.operators.movement import Transpose
 from ridgeline.targets.gpus import H100, MI300X
 from support.reading import read_dispatches
@@ -15,6 +15,7 @@ OPERATORS = {
     "floats": VectorAdd(n=2**26 + 1),
     "widen": Cast(precision="i8", to="f32"),
     "narrow": Cast(precision="f32", to="i8"),
+    "dropout": Dropout(),
     "bias": BroadcastAdd(precision="i8", dynamic="mn"),
     "transpose": Transpose(precision="f16", dynamic="mn"),
 }
@@ -39,6 +40,11 @@ def test_points_per_thread_follow_the_narrowest_type(dispatches, name, points, n
     for target, width in ((MI300X, points), (H100, nvidia_width)):
         _, (variant,) = choose(dispatches[name][0], target)
         assert (variant.schedule.vector_width, variant.schedule.unroll) == (width, points // width)
+
+
+def test_a_narrow_result_beside_a_wide_one_adds_no_unroll(dispatches):
+    _, (variant,) = choose(dispatches["dropout"][0], H100)
+    assert (variant.schedule.vector_width, variant.schedule.unroll) == (4, 1)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from ridgeline.measure.operators.movement import Concat, Embedding, Slice, Trans
 from ridgeline.measure.tensors import NumpyTensors
 from ridgeline.targets.gpus import target_named
 from support.gpu import assert_right
-from support.interpreting import Interpreted
+from support.interpreting import Interpreted, InterpretedProblems
 
 OPERATORS = [VectorAdd, BroadcastAdd, Cast, Gelu, Dropout, Transpose, Slice, Concat, Embedding]
 
@@ -28,6 +28,12 @@ def test_in_the_interpreter(target):
         results = program.run(names[problem.program("f")], *inputs)
         error = find_error(tensors, results, problem.reference(tensors, *inputs), ours=True)
         assert error is None, problem
+
+
+@pytest.mark.parametrize("target", ["h100", pytest.param("gfx942", marks=pytest.mark.sweep)])
+def test_bytes_that_are_misaligned_on_both_sides(target):
+    problems = {"f": Transpose(m=131, n=259, precision="i8")}
+    InterpretedProblems(problems, target).assert_right("f")
 
 
 @pytest.mark.gpu
