@@ -84,6 +84,8 @@ def test_the_entries_of_every_family_still_apply(target):
         stored.pop("threads_per_segment", None)
         if kernel in ("hopper_gemm", "matrix_core_gemm", "f32_gemm"):
             stored["computes"] = False
+        if kernel == "reduction":
+            stored["shared_tiles"] = 0
         if entry["target"] == target:
             expected[entry["name"]] = kernel, {names.get(k, k): v for k, v in stored.items()}
     assert tuned == expected != {}

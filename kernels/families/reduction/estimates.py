@@ -37,7 +37,7 @@ def reduction_features(
         workgroups = expected(geometry.workgroups) * splits * s.cluster
         runs = expected(geometry.runs) / (per_row * splits * s.cluster)
         tiles, sweeps = max(math.ceil(runs / s.vectors), 1), problem.sweeps
-        reloads = 0 if s.in_registers or s.staged else sweeps - 1
+        reloads = 0 if s.in_registers or s.staged or s.shared_tiles else sweeps - 1
         accesses = _ACCESS_INSTRUCTIONS * len(moved) * (1 + reloads)
         own: float = math.ceil(runs) * (s.vector_width * per_point + accesses)
         across = s.vector_width if problem.is_column_reduction else 1

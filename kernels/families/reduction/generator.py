@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import product
 
 from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import I32, I64
@@ -10,13 +11,11 @@ from ridgeline.ir.sizes import Size, SizeLike, size
 from ridgeline.kernels.builder import Kernel, Value, assign, loop, select, values_of, when
 from ridgeline.kernels.expression.numerics import widen
 from ridgeline.kernels.families.family import Launch, scratch_buffer
-from ridgeline.kernels.families.reduction.all_reduce import (
-    Reducer,
-    state_types,
-)
+from ridgeline.kernels.families.reduction.all_reduce import Reducer, state_types
+from ridgeline.kernels.families.reduction.byte_sums import byte_sum
 from ridgeline.kernels.families.reduction.schedule import Geometry, power_of_two_above
 from ridgeline.kernels.families.reduction.slots import Slot
-from ridgeline.kernels.families.reduction.traversal import Traversal, row_grid
+from ridgeline.kernels.families.reduction.traversal import Traversal, row_grid, traversals
 from ridgeline.kernels.tile.collectives import State, either
 
 _PARTIALS_IN_FLIGHT = 4
@@ -58,9 +57,11 @@ class _ReductionKernel:
     bundled_lines: SizeLike = 1
 
     def body(self, kernel: Kernel) -> None:
-        problem, traversal = self.geometry.problem, Traversal(kernel, self.geometry)
-        if traversal.shared_rows:
-            traversal.shared_rows.fill()
+        for traversal in traversals(kernel, self.geometry):
+            self._do_job(kernel, traversal)
+
+    def _do_job(self, kernel: Kernel, traversal: Traversal) -> None:
+        problem = self.geometry.problem
         self._prefetch(traversal)
         for number, reductions in enumerate(problem.passes):
             reducer = Reducer(problem.expression, reductions)
@@ -83,6 +84,7 @@ class _ReductionKernel:
         geometry, schedule = self.geometry, self.geometry.schedule
         expression = geometry.problem.expression
         partials = [buffer for n in range(self.finished_passes) for buffer in self._partials(n)]
+        staging = (geometry.rounds, geometry.staged_rows) if schedule.staged else ()
         return Launch(
             self.body,
             reads=(*expression.read_buffers, *partials),
@@ -95,7 +97,7 @@ class _ReductionKernel:
             when=applies,
             cluster=schedule.cluster,
             occupancy=schedule.occupancy or None,
-            host_sizes=(geometry.threads_per_row, self.splits),
+            host_sizes=(geometry.threads_per_row, self.splits, *staging),
         )
 
     def _prefetch(self, traversal: Traversal) -> None:
@@ -135,11 +137,16 @@ class _ReductionKernel:
                     self._store_slots([slot.knowing(is_even=False) for slot in slots])
             for edge in traversal.edges():
                 self._store_slots([edge])
-        if traversal.shared_rows:
-            traversal.shared_rows.drain()
 
     def _store_slots(self, slots: Sequence[Slot]) -> None:
         writes = self.geometry.problem.point_writes
+        if self.geometry.schedule.shared_tiles:
+            # Weights come from L2, and a branch would part their loads. Repeats do no harm.
+            for slot, write in product(slots, writes):
+                slot.value(write.step)
+            for slot, write in product(slots, writes):
+                slot.store(write)
+            return
         # Outside the branches, what is the same along the row is computed once for all of them.
         for write in writes:
             slots[0].value(write.step)
@@ -207,6 +214,8 @@ def _reduce_row(traversal: Traversal, reducer: Reducer) -> State:
 
 
 def _accumulate(traversal: Traversal, reducer: Reducer, state: State, slot: Slot) -> State:
+    if (total := byte_sum(reducer, slot)) is not None:
+        return either(slot.present, reducer.merge(state, [total]), state)
     terms = [widen(slot.value(term)).broadcast(slot.vector_width) for term in reducer.terms]
     terms = either(slot.fresh, terms, values_of(reducer.start(None)))
     points = [terms]

@@ -17,12 +17,13 @@ from ridgeline.kernels.expression.steps import (
     Placeholder,
     Position,
     Read,
+    Step,
     Write,
     count_instructions,
     join_axes,
 )
+from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
 
-VECTOR_BYTES = 16
 # What a run-time size counts as where only the order of two formulas matters.
 _TYPICAL_SIZE = 1024
 
@@ -103,6 +104,11 @@ class ReductionProblem:
         ]
 
     @property
+    def term_steps(self) -> list[Step]:
+        """The terms, and all that they are computed from."""
+        return [self.expression.steps[step] for step in needed_steps(self.expression, self.terms)]
+
+    @property
     def row_writes(self) -> list[Write]:
         return [write for write in self.expression.writes if write not in self.point_writes]
 
@@ -158,7 +164,7 @@ class ReductionProblem:
 
         def is_dense(access: Read | Write) -> bool:
             layout, dtype = access.layout, access.buffer.dtype
-            is_aligned = (layout.offset * dtype.bytes).is_multiple_of(VECTOR_BYTES)
+            is_aligned = (layout.offset * dtype.bytes).is_multiple_of(WIDEST_ACCESS_BYTES)
             is_packed = dtype.bits >= 8 and dtype != INDEX
             return layout.strides == (self.length, size(1)) and is_aligned and is_packed
 
@@ -173,6 +179,11 @@ class ReductionProblem:
             else:
                 groups.append([write])
         return groups
+
+    def row_steps(self, wanted: Iterable[int]) -> list[int]:
+        """Of the steps that `wanted` needs, those that are the same along a row."""
+        needed = needed_steps(self.expression, wanted)
+        return [step for step in needed if max(self._varying[step], default=-1) < self.kept]
 
     def is_shared(self, read: Read) -> bool:
         """Whether all of several rows read the same, as they do a norm's weights."""

@@ -9,11 +9,9 @@ from ridgeline.formats.picks import setting
 from ridgeline.ir.sizes import Size, SizeLike, divides, less, maximum, minimum, product, size, total
 from ridgeline.kernels.expression.steps import Layout, Position, Read
 from ridgeline.kernels.families.reduction.problem import (
-    VECTOR_BYTES,
     ReductionProblem,
-    needed_steps,
 )
-from ridgeline.targets.gpus import Target
+from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
 FITTED = 0
 MOST_THREADS = 1024
@@ -28,8 +26,10 @@ _TALL = 1024
 # Registers for this many values of each operand are affordable from the kernel's start.
 _FEW_VALUES = 24
 _MOST_SPLITS = 4096
+# What one asynchronous copy can move.
+_COPY_BYTES = (4, 8, 16)
 # So many rows of any length and type make up whole vectors.
-_FEWEST_STAGED_ROWS = VECTOR_BYTES
+_FEWEST_STAGED_ROWS = WIDEST_ACCESS_BYTES
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class ReductionSchedule:
     or is `split` among workgroups that meet in a later launch. A split adds a workgroup only if
     each thread keeps `min_values_per_thread`, and always to stay under `max_values_per_thread`.
     With `overlap`, runs need not divide their axis: the last one moves back to end with it.
+    With `shared_tiles`, a row stays in shared memory, so many times `vectors` runs for each thread.
     `staged` rows pass through shared memory, where each thread takes up to `vectors` runs.
     A `bundled` split of columns takes several lines of the matrix as one, if its width is odd.
     Registers are shared out so that `occupancy` workgroups fit a unit; 0 leaves it to the compiler.
@@ -59,6 +60,7 @@ class ReductionSchedule:
     staged: bool = setting("staged", False)
     bundled: bool = setting("bundled", False)
     occupancy: int = setting("occupancy", 0)
+    shared_tiles: int = setting("shared_tiles", 0)
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Geometry:
         if not self.schedule.bundled:
             return size(1)
         vector_width, (width, lines) = self.schedule.vector_width, self.unbundled.shape[-2:]
-        segment = vector_width * _SEGMENT_BYTES // VECTOR_BYTES
+        segment = vector_width * _SEGMENT_BYTES // WIDEST_ACCESS_BYTES
         is_tall = less(vector_width, width) * less(width, _WIDE) * less(segment * _TALL, lines)
         if width.static is not None:
             short, long = (
@@ -149,8 +151,37 @@ class Geometry:
             if self.problem.is_shared(read)
             and read.layout.strides[self.axis] == 1
             and read.layout.offset.is_multiple_of(self.schedule.vector_width)
-            and read.dtype.bytes * self.schedule.vector_width >= VECTOR_BYTES // 2
+            and read.dtype.bytes * self.schedule.vector_width >= WIDEST_ACCESS_BYTES // 2
         ]
+
+    @cached_property
+    def copied_reads(self) -> list[Read]:
+        """Those of the passes that can be copied to shared memory as they lie, run by run."""
+        problem, width = self.problem, self.schedule.vector_width
+        return [
+            read
+            for read in problem.term_steps
+            if isinstance(read, Read)
+            and not problem.is_shared(read)
+            and read.layout.strides[self.axis] == 1
+            and self.alignment(read.layout) == width
+            and read.dtype.bits >= 8
+            and read.dtype.bytes * width in _COPY_BYTES
+        ]
+
+    def alignment(self, layout: Layout) -> int:
+        """What divides the start of every run in `layout`, up to a run's width."""
+        if self.schedule.overlap:
+            return 1
+        anchor, parts = self.problem.anchor, [layout.offset, *layout.strides]
+        if self.has_edges and anchor:
+            parts = [a - b for a, b in zip(parts, (anchor.offset, *anchor.strides), strict=True)]
+        else:
+            # The schedule applies only where runs divide their axis, and so all its multiples.
+            extent = self.problem.shape[self.axis]
+            parts = [size(0) if part.is_multiple_of(extent) else part for part in parts]
+        del parts[1 + self.axis]
+        return math.gcd(self.schedule.vector_width, *(part.divisor for part in parts))
 
     @cached_property
     def threads_per_row(self) -> Size:
@@ -187,7 +218,21 @@ class Geometry:
     @cached_property
     def workgroups(self) -> Size:
         """Those that it takes to give every job a group."""
-        return (self.jobs * self.threads_per_row).ceil_div(self.schedule.threads)
+        return (self.jobs * self.threads_per_row).ceil_div(self.schedule.threads * self.rounds)
+
+    @cached_property
+    def rounds(self) -> Size:
+        """The jobs that a group does in turn. One tiny row each would be too little to load."""
+        schedule = self.schedule
+        if not schedule.staged or schedule.threads_per_row != FITTED or self.problem.point_writes:
+            return size(1)
+        room = size(schedule.vectors * schedule.vector_width)
+        return maximum(room // maximum(self.problem.length, 1), 1)
+
+    @property
+    def staged_rows(self) -> Size:
+        """Those of one workgroup."""
+        return self.rounds * (size(self.schedule.threads) // self.threads_per_row)
 
     @cached_property
     def values_per_thread(self) -> Size:
@@ -206,15 +251,28 @@ class Geometry:
 
     @property
     def capacity(self) -> Size:
-        """The most runs that a job in registers can have."""
-        return self.max_threads_per_row * self.schedule.vectors * self.schedule.cluster
+        """The most runs that a job in registers or shared memory can have."""
+        schedule = self.schedule
+        tile = self.max_threads_per_row * schedule.vectors
+        return tile * max(schedule.shared_tiles, 1) * schedule.cluster
+
+    @property
+    def copied_points(self) -> int:
+        """The room that a workgroup has for each of the `copied_reads`."""
+        schedule = self.schedule
+        return schedule.threads * schedule.shared_tiles * schedule.vectors * schedule.vector_width
+
+    @property
+    def copied_bytes(self) -> int:
+        points = self.copied_points
+        return points and points * sum(read.dtype.bytes for read in self.copied_reads)
 
     @property
     def staged_points(self) -> int:
         """The most that a workgroup's rows can have."""
         threads, length = self.schedule.threads, self.problem.length
         if length.static is not None:
-            return threads * length.static // self.threads_per_row.low
+            return self.staged_rows.high * length.static
         return threads * (self.schedule.vectors + 1) * self.schedule.vector_width
 
     @property
@@ -232,7 +290,7 @@ class Geometry:
             return less(schedule.vector_width - 1, extent)
         whole = 1 if self.has_edges else divides(schedule.vector_width, extent)
         fits = less(self.runs, self.capacity + 1)
-        if not schedule.in_registers:
+        if not (schedule.in_registers or schedule.shared_tiles):
             return whole * (fits if schedule.staged else size(1))
         # A thread that has no run of its own loads the first one again, so there must be one.
         has_run = less(1 - self.is_even if self.has_head else 0, self.runs)
@@ -269,6 +327,7 @@ def check_schedule(problem: ReductionProblem, schedule: ReductionSchedule, targe
     )
     counts = (schedule.vectors, schedule.min_values_per_thread, schedule.max_values_per_thread)
     is_one_group = schedule.threads_per_row == schedule.threads and not problem.is_column_reduction
+    geometry = Geometry(problem, schedule, target)
     rules = {
         "threads, threads_per_row, vector_width and cluster must be powers of two": all(
             number > 0 and number.bit_count() == 1 for number in powers
@@ -298,13 +357,24 @@ def check_schedule(problem: ReductionProblem, schedule: ReductionSchedule, targe
                 and not (schedule.split or schedule.overlap or problem.is_column_reduction)
             )
         ),
+        "a row stays in shared memory only on NVIDIA, where one launch streams it along memory": (
+            schedule.shared_tiles == 0
+            or (
+                target.backend == "cuda"
+                and is_one_group
+                and not (schedule.in_registers or schedule.split or schedule.overlap)
+            )
+        ),
+        "shared_tiles must fit the shared memory of a workgroup": (
+            schedule.shared_tiles >= 0 and geometry.copied_bytes < target.shared_bytes_per_workgroup
+        ),
         "bundles need a split of dense columns, and whole runs": (
             not schedule.bundled
             or (
                 can_bundle(problem)
                 and schedule.split
                 and not schedule.overlap
-                and Geometry(problem, schedule, target).problem.is_column_reduction
+                and geometry.problem.is_column_reduction
             )
         ),
     }
@@ -360,7 +430,4 @@ def starts_aligned(problem: ReductionProblem, vector_width: int) -> Size:
 
 
 def _term_layouts(problem: ReductionProblem) -> list[Layout]:
-    steps = (
-        problem.expression.steps[step] for step in needed_steps(problem.expression, problem.terms)
-    )
-    return [step.layout for step in steps if isinstance(step, Read | Position)]
+    return [step.layout for step in problem.term_steps if isinstance(step, Read | Position)]

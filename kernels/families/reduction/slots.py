@@ -1,41 +1,46 @@
-"""The runs that a thread holds: how wide their loads can be, and their staging in shared memory."""
+"""The runs that a thread holds: how wide their loads can be, and their stay in shared memory."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import I32, INDEX, DType
-from ridgeline.ir.sizes import size
 from ridgeline.kernels.builder import (
     Kernel,
     Memory,
+    Operand,
     Value,
     Variable,
     allocate_shared,
+    concatenate,
     constant,
+    iota,
     loop,
     maximum,
     minimum,
+    select,
     when,
 )
 from ridgeline.kernels.builder.memory import storage_type
-from ridgeline.kernels.builder.unaligned import load_unaligned
+from ridgeline.kernels.builder.unaligned import load_unaligned, skip_bytes
 from ridgeline.kernels.expression.evaluation import Run, locate
 from ridgeline.kernels.expression.steps import Layout, Read, Write
 from ridgeline.kernels.families.reduction.schedule import Geometry
+from ridgeline.kernels.hardware.nvidia.ptx import copy_async
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
 
 
 class SharedRows:
     """Moves a workgroup's short rows through shared memory, as one stretch of aligned vectors.
 
-    It holds the `count` rows from `first_row` on, of each of the problem's dense accesses.
+    It holds that workgroup's rows of each of the problem's dense accesses.
     """
 
-    def __init__(self, kernel: Kernel, geometry: Geometry, first_row: Value, count: Value) -> None:
+    def __init__(self, kernel: Kernel, geometry: Geometry, workgroup: Value) -> None:
         self._kernel, self._schedule = kernel, geometry.schedule
-        problem, index = geometry.problem, first_row.dtype
+        problem, index = geometry.problem, workgroup.dtype
+        count = kernel.size(geometry.staged_rows, I32)
+        first_row = workgroup * count
         self._first_row, self._length = first_row, kernel.size(problem.length, I32)
         rows = maximum(minimum(kernel.size(problem.rows, index) - first_row, count), 0)
         self._points = rows.to(I32) * self._length
@@ -111,15 +116,30 @@ class Slot(Run):
     """A run that a thread holds. Where it is not `present`, it repeats another one's points.
 
     Overlapping runs are read with their neighbours, which exist unless the run `is_last`. If they
-    lie along a row, only their `fresh` elements count. `is_even` says that no row has edges.
+    lie along a row, their first `stale` elements belong to the run before. `is_even` says that no
+    row has edges. Some reads have `copies` in shared memory, at this thread's own `place`.
     """
 
     geometry: Geometry = field(kw_only=True)
     present: Value | None = field(default=None, kw_only=True)
-    fresh: Value | None = field(default=None, kw_only=True)
+    stale: Value | None = field(default=None, kw_only=True)
     is_last: bool = field(default=True, kw_only=True)
     is_even: bool = field(default=False, kw_only=True)
     shared_rows: SharedRows | None = field(default=None, kw_only=True)
+    copies: Mapping[Read, Memory] = field(default_factory=dict, kw_only=True)
+    place: Operand = field(default=0, kw_only=True)
+
+    @property
+    def fresh(self) -> Value | None:
+        """Which elements count, unless all do."""
+        return None if self.stale is None else iota(self.vector_width or 1) >= self.stale
+
+    def start_copies(self) -> None:
+        for read, array in self.copies.items():
+            start = locate(self.kernel, read.layout, self.point)
+            source = self.kernel.memory(read.buffer).address(start)
+            run_bytes = read.dtype.bytes * (self.vector_width or 1)
+            copy_async(array.address(self.place), source, run_bytes, constant(run_bytes))
 
     def knowing(self, *, is_even: bool) -> "Slot":
         """A copy for one arm of a branch, whose values must not outlive that arm."""
@@ -135,10 +155,14 @@ class Slot(Run):
             super().put(write, value)
 
     def read(self, step: Read) -> Value:
+        if step in self.copies:
+            return self.copies[step].load(self.place, self.vector_width)
         if self.shared_rows and step in self.shared_rows.arrays:
             return self.shared_rows.arrays[step].load(
                 self.shared_rows.index(*self.point), self.vector_width, 1
             )
+        if self.copies and step in self.geometry.shifted_reads and not self.is_even:
+            return self._cut_out(step)
         if self.vector_width and step in self.geometry.shifted_reads:
             start, alignment = locate(self.kernel, step.layout, self.point), 1
             if self.is_even:
@@ -153,6 +177,17 @@ class Slot(Run):
             self.kernel, step.buffer, start, self.vector_width or 1, is_inner=True
         )
 
+    def _cut_out(self, step: Read) -> Value:
+        """From two aligned vectors, even if its elements are words, since L1 is left so small."""
+        width, (*outer, along) = self.geometry.schedule.vector_width, self.point
+        stored, skipped = storage_type(step.dtype), along & (width - 1)
+        first = locate(self.kernel, step.layout, [*outer, along - skipped])
+        starts = first, first + select(skipped > 0, width, 0)
+        memory = self.kernel.memory(step.buffer, stored)
+        words = concatenate([memory.load(start, width).bitcast(I32) for start in starts])
+        run = skip_bytes(words, skipped * stored.bytes, width * stored.bytes).bitcast(stored)
+        return self.kernel.memory(step.buffer).from_storage(run)
+
     def _advances(self, layout: Layout) -> bool:
         """Whether a step along each other axis of the row passes all of the runs' axis."""
         problem = self.geometry.problem
@@ -161,20 +196,7 @@ class Slot(Run):
         return all(step is not None and step != 0 and step.low >= 0 for step in steps)
 
     def _alignment(self, layout: Layout) -> int:
-        if self.geometry.schedule.overlap:
-            return 1
-        if self.shared_rows:
-            return super()._alignment(layout)
-        anchor, width = self.geometry.problem.anchor, self.vector_width or 1
-        parts = [layout.offset, *layout.strides]
-        if self.geometry.has_edges and anchor:
-            parts = [a - b for a, b in zip(parts, (anchor.offset, *anchor.strides), strict=True)]
-        else:
-            # The schedule applies only where runs divide their axis, and so all its multiples.
-            extent = self.geometry.problem.shape[self.axis]
-            parts = [size(0) if part.is_multiple_of(extent) else part for part in parts]
-        del parts[1 + self.axis]
-        return math.gcd(width, *(part.divisor for part in parts))
+        return super()._alignment(layout) if self.shared_rows else self.geometry.alignment(layout)
 
     def _load_run(self, buffer: Buffer, start: Value, alignment: int) -> Value:
         width, memory = self.vector_width or 1, self.kernel.memory(buffer)

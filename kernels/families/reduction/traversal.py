@@ -10,9 +10,9 @@ from ridgeline.kernels.builder import (
     Kernel,
     Value,
     Variable,
+    allocate_shared,
     constant,
     index_type,
-    iota,
     loop,
     maximum,
     minimum,
@@ -26,6 +26,7 @@ from ridgeline.kernels.families.reduction.all_reduce import ThreadGroup
 from ridgeline.kernels.families.reduction.problem import ReductionProblem, needed_steps
 from ridgeline.kernels.families.reduction.schedule import Geometry
 from ridgeline.kernels.families.reduction.slots import SharedRows, Slot
+from ridgeline.kernels.hardware.nvidia.ptx import commit_copies, wait_for_copies
 from ridgeline.kernels.tile.prefetch import prefetch_ahead
 
 # Overlapping runs this near the end of a job may have less than a vector of memory after them.
@@ -36,13 +37,16 @@ class Traversal:
     """A job is cut into tiles, in which the threads of a group take the runs round-robin.
 
     The workgroups that share a job interleave its tiles, and this one is `part` of `parts`.
-    `totals` grows as passes finish, and every slot sees it.
+    `totals` grows as passes finish, and every slot sees it. The groups of a workgroup take the jobs
+    of one `batch`.
     """
 
-    def __init__(self, kernel: Kernel, geometry: Geometry) -> None:
-        self._kernel, self._geometry = kernel, geometry
+    def __init__(
+        self, kernel: Kernel, geometry: Geometry, batch: Value, shared_rows: SharedRows | None
+    ) -> None:
+        self._kernel, self._geometry, self.shared_rows = kernel, geometry, shared_rows
         problem, schedule = geometry.problem, geometry.schedule
-        index = _index_type(problem)
+        index = batch.dtype
         self._vector_width = schedule.vector_width if schedule.vector_width > 1 else None
         self.group = ThreadGroup.of(kernel, geometry)
         self.totals: list[Value] = []
@@ -54,18 +58,13 @@ class Traversal:
             self.part, self.parts = kernel.workgroup(2), kernel.workgroup_count(2)
 
         # A group past the last job repeats that job and stores nothing, so that all reach barriers.
-        grid = row_grid(geometry)
-        workgroup = flat_workgroup(kernel, grid, index) // schedule.cluster
-        self._first_job = workgroup * self.group.count
+        self._first_job = batch * self.group.count
         job = self._first_job + self.group.number
-        self.shared_rows = None
-        if schedule.staged:
-            self.shared_rows = SharedRows(kernel, geometry, self._first_job, self.group.count)
         jobs = kernel.size(geometry.jobs, index)
         self._has_job = None
-        if len(grid) > 1 or not (geometry.jobs * geometry.threads_per_row).is_multiple_of(
-            schedule.threads
-        ):
+        per_workgroup = schedule.threads * geometry.rounds
+        is_full = (geometry.jobs * geometry.threads_per_row).is_multiple_of(per_workgroup)
+        if len(row_grid(geometry)) > 1 or not is_full:
             self._has_job, job = job < jobs, minimum(job, jobs - 1)
         self._outer = unravel(kernel, job, geometry.shape[: problem.kept])
         self._outer[-1] *= self.state_width or 1
@@ -74,8 +73,8 @@ class Traversal:
         rows = Layout(size(0), row_major_strides(problem.shape[: problem.kept]))
         self.row, self.column = locate(kernel, rows, self._outer), self._outer[-1]
 
-        # Positions along a row are cheaper in 32 bits, and a row in registers is short.
-        is_short = schedule.in_registers or schedule.staged
+        # Positions along a row are cheaper in 32 bits, and a row that stays on the chip is short.
+        is_short = schedule.in_registers or schedule.staged or schedule.shared_tiles
         self._along = along = I32 if is_short else index_type(problem.length * 2)
         self._head, self._runs = constant(0, along), kernel.size(geometry.runs, along)
         if geometry.has_head and problem.anchor:
@@ -88,6 +87,8 @@ class Traversal:
             self._runs = (length - self._head) // schedule.vector_width
         if schedule.overlap:
             self._runs = maximum(self._runs - _LAST_RUNS, 0)
+        copied = geometry.copied_reads if schedule.shared_tiles else []
+        self._copies = {r: allocate_shared(r.dtype, geometry.copied_points) for r in copied}
         self._held = (
             self._tile(self._first_run, constant(0, along)) if schedule.in_registers else None
         )
@@ -102,7 +103,15 @@ class Traversal:
             for run in loop(self.group.rank, self._runs, self.group.size, carry=carry):
                 yield self._fetch([self._run(run)], steps)
             return
-        stride = (self.parts * self.group.size * schedule.vectors).to(self._along)
+        if schedule.shared_tiles:
+            wait_for_copies(pending=0)
+            # LLVM would repeat a norm's division and root in every tile.
+            row = self.whole_row()
+            fixed = {step: row.value(step) for step in self._geometry.problem.row_steps(steps)}
+            for slots in self._copied_tiles(carry):
+                yield self._fetch([slot.given(fixed) for slot in slots], steps)
+            return
+        stride = self._tile_stride
         if not self._peels:
             for first in loop(self._first_run, self._runs, stride, carry=carry):
                 yield self._fetch(self._tile(first, first), steps)
@@ -116,8 +125,13 @@ class Traversal:
             yield self._fetch(self._tile(rest.value, rest.value), steps)
 
     def prefetch(self, steps: Sequence[int]) -> None:
-        """Starts the reads for `steps` of a row in registers, to overlap whatever comes first."""
+        """Starts the reads for `steps` of a row that stays on the chip, ahead of other work."""
         self._fetch(self._held or [], steps)
+        if self._copies:
+            for slots in self._copied_tiles():
+                for slot in slots:
+                    slot.start_copies()
+            commit_copies()
 
     def edges(self, carry: Sequence[Variable] = ()) -> Iterator[Slot]:
         """This thread's share of what the tiles leave out at the ends of the job."""
@@ -172,14 +186,16 @@ class Traversal:
     def _peels(self) -> bool:
         """Whether whole tiles get a loop of their own, free of tests.
 
-        Those cost most where a run is one element, or has several states for each element. The
-        latter's loop would take too many registers unless they are capped.
+        Those cost most where a run is one element, or overlaps and has many states: an argmax, or
+        bytes at run-time addresses. Those loops take too many registers unless they are capped.
         """
         problem, schedule = self._geometry.problem, self._geometry.schedule
         if not problem.is_column_reduction or problem.sweeps > 1:
             return False
-        has_states = schedule.overlap and len(problem.terms) > 1 and schedule.occupancy > 0
-        is_costly = schedule.vector_width == 1 or has_states
+        is_dynamic_bytes = problem.element_bytes == 1 and problem.length.static is None
+        has_states = len(problem.terms) > 1 or is_dynamic_bytes
+        is_capped = schedule.overlap and schedule.occupancy > 0
+        is_costly = schedule.vector_width == 1 or (has_states and is_capped)
         return is_costly and not self._is_always_present(schedule.vectors - 1)
 
     @property
@@ -187,6 +203,21 @@ class Traversal:
         schedule = self._geometry.schedule
         tile = self.group.size * (1 if schedule.in_registers else schedule.vectors)
         return (self.part * tile + self.group.rank).to(self._along)
+
+    @property
+    def _tile_stride(self) -> Value:
+        return (self.parts * self.group.size * self._geometry.schedule.vectors).to(self._along)
+
+    def _copied_tiles(self, carry: Sequence[Variable] = ()) -> Iterator[list[Slot]]:
+        schedule = self._geometry.schedule
+        place = Variable(self._kernel.thread() * schedule.vector_width)
+        bounds = self._first_run, self._runs, self._tile_stride
+        for first in loop(*bounds, carry=[place, *carry], rolled=True):
+            slots = self._tile(first, first)
+            for slot in slots:
+                slot.copies, slot.place = self._copies, place.value
+                place.value += schedule.threads * schedule.vector_width
+            yield slots
 
     def _tile(self, first: Value, spare: Value | None) -> list[Slot]:
         """`spare` is a run that exists, for the slots that fall past the end, if any can."""
@@ -221,7 +252,7 @@ class Traversal:
             return self._slot([*inner, start], self._vector_width)
         moved = self._moved_back(start)
         slot = self._slot([*inner, moved], self._vector_width)
-        slot.fresh = iota(schedule.vector_width) >= (start - moved).to(I32)
+        slot.stale = (start - moved).to(I32)
         return slot
 
     def _moved_back(self, start: Value) -> Value:
@@ -251,6 +282,21 @@ class Traversal:
                 for slot in slots:
                     slot.value(step)
         return slots
+
+
+def traversals(kernel: Kernel, geometry: Geometry) -> Iterator[Traversal]:
+    """One for each batch of jobs that this workgroup takes, in which each group has one job."""
+    schedule, index = geometry.schedule, _index_type(geometry.problem)
+    workgroup = flat_workgroup(kernel, row_grid(geometry), index) // schedule.cluster
+    if not schedule.staged:
+        yield Traversal(kernel, geometry, workgroup, None)
+        return
+    shared_rows, rounds = SharedRows(kernel, geometry, workgroup), kernel.size(geometry.rounds, I32)
+    shared_rows.fill()
+    for turn in loop(0, rounds):
+        yield Traversal(kernel, geometry, workgroup * rounds + turn, shared_rows)
+    if geometry.problem.point_writes:
+        shared_rows.drain()
 
 
 def row_grid(geometry: Geometry) -> tuple[Size, ...]:

@@ -88,6 +88,8 @@ def test_tunable_schedules_apply_at_every_size(dispatches, name):
         ({"overlap": True}, "one streamed pass"),
         ({"staged": True}, "many whole, dense rows"),
         ({"bundled": True}, "a split of dense columns"),
+        ({"shared_tiles": 2}, "shared memory only on NVIDIA"),
+        ({"shared_tiles": -1}, "shared memory"),
         ({"occupancy": 64}, "fit the threads of a unit"),
     ],
 )

@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from ridgeline.kernels.families.reduction import family
+from ridgeline.ir.dtypes import I8, I32
+from ridgeline.kernels.families.reduction import rules
 from ridgeline.kernels.families.reduction import schedule as geometry
 from ridgeline.kernels.families.reduction.family import REDUCTION
 from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.normalizations import LayerNorm, Softmax
+from ridgeline.measure.operators.programs import Function
 from ridgeline.measure.operators.reductions import Argmax, Sum
 from ridgeline.measure.tensors import NumpyTensors
 from support.forcing import force_variants
@@ -22,7 +25,7 @@ pytestmark = pytest.mark.parametrize(
 @pytest.fixture
 def variants(monkeypatch):
     """Those of the dispatch that was last chosen for. Small tensors count as large ones."""
-    monkeypatch.setattr(family, "_STAGED_POINTS_PER_THREAD", 0)
+    monkeypatch.setattr(rules, "_STAGED_POINTS_PER_THREAD", 0)
     monkeypatch.setattr(geometry, "_TALL", 200)
     found, choose = [], REDUCTION.rules
 
@@ -70,6 +73,27 @@ def test_run_time_lengths_are_staged_if_short_and_odd(target, variants):
     problem = LayerNorm(precision="bf16", dynamic="mn")
     ran = schedules_that_ran(problem, target, variants, resizings)
     assert [schedule.staged for schedule in ran] == list(lengths.values())
+
+
+def test_a_thread_takes_several_tiny_rows(target, variants):
+    resizings = [{"m": 6001 // n, "n": n} for n in (1, 3, 8, 15, 23)]
+    ran = schedules_that_ran(Sum(precision="i8", dynamic="mn"), target, variants, resizings)
+    assert all(schedule.staged for schedule in ran)
+
+
+def test_unsigned_bytes_are_summed_as_such(target):
+    code = Function({"m": 3, "n": 1001}, "")
+    add = ["%wide = arith.extui %in0 : i8 to i32", "%sum = arith.addi %wide, %out : i32"]
+    totals = code.generic([code.argument("mn", I8)], code.zeros("m", I32), add)
+    rows = np.random.default_rng(0).integers(0, 256, (3, 1001), np.uint8)
+    (result,) = Interpreted(code.finish("f", totals), target).run("f", rows.view(np.int8))
+    assert np.array_equal(result, rows.sum(axis=1))
+
+
+def test_overlapping_bytes_are_summed_once(target, variants):
+    problem = Sum(b=3, m=2, precision="i8", over="bn", dynamic="n")
+    ran = schedules_that_ran(problem, target, variants, [{"n": n} for n in range(65, 80)])
+    assert all(schedule.overlap for schedule in ran)
 
 
 @pytest.mark.parametrize(

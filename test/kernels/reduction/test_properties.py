@@ -11,7 +11,7 @@ from ridgeline.bench.cases import check_suite
 from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.dtypes import dtype
 from ridgeline.kernels.families.family import Variant
-from ridgeline.kernels.families.reduction import family
+from ridgeline.kernels.families.reduction import rules
 from ridgeline.kernels.families.reduction.family import REDUCTION
 from ridgeline.kernels.families.reduction.schedule import FITTED, Geometry
 from ridgeline.measure.checking import find_error
@@ -128,6 +128,7 @@ def choose_at_random(monkeypatch, random):
             cluster=1,
             staged=False,
             occupancy=0,
+            shared_tiles=0,
             **random.choice([{"split": s, "in_registers": False} for s in (True, True, False)]),
         )
         drawn = replace(drawn, bundled=drawn.bundled and drawn.split)
@@ -211,7 +212,7 @@ def test_operators_at_random_sizes(target, is_random, monkeypatch, seed=0):
 
 @pytest.mark.parametrize("target", [pytest.param("h100", marks=pytest.mark.sweep), "gfx942"])
 def test_one_program_serves_every_row_length(target, monkeypatch):
-    monkeypatch.setattr(family, "_STAGED_POINTS_PER_THREAD", 0)
+    monkeypatch.setattr(rules, "_STAGED_POINTS_PER_THREAD", 0)
     problem = LayerNorm(precision="f16", dynamic="mn")
     program = interpret([problem], target)
     shapes = [(0, 5), (5, 0), (3, 1), (9, 7), (70, 8), (5, 64), (3, 777), (2, 8192)]

@@ -59,6 +59,14 @@ def _fma_pairs(dtype):
     return fma
 
 
+def _dot_bytes(dtype):
+    def dot(word, weights, addend):
+        products = to_bytes(word).view(dtype).astype(np.int32) * to_bytes(weights)
+        return addend + products.sum(axis=-1, dtype=np.int32)
+
+    return dot
+
+
 def _flushed(x):
     return np.where(np.abs(x) < np.finfo(np.float32).tiny, np.copysign(0, x), x)
 
@@ -81,6 +89,8 @@ _COMPUTED = {
     "min.NaN.f32": np.minimum,
     "fma.rn.bf16x2": _fma_pairs(ml_dtypes.bfloat16),
     "fma.rn.f16x2": _fma_pairs(np.float16),
+    "dp4a.s32.u32": _dot_bytes(np.int8),
+    "dp4a.u32.u32": _dot_bytes(np.uint8),
     "lop3.b32": _look_up_bits,
     "prmt.b32": _permute_bytes,
     "mov": lambda x: x,
