@@ -11,6 +11,7 @@ from ridgeline.passes.frontend import (  # noqa: F401  They fill the table.
     aten,
     convolution,
     experts,
+    extrema,
     integers,
     jagged,
     onnx,

@@ -276,7 +276,12 @@ def _floor_divide(op: Op) -> Replacement:
         %over = arith.select %is_negative, %opposite, %excess : {0}
         %is_over = arith.cmpf ogt, %over, %zero : {0}
         %less = arith.subf %x, %one : {0}
-        %y = arith.select %is_over, %less, %x : {0}"""
+        %floor = arith.select %is_over, %less, %x : {0}
+        %nan_if_infinite = arith.subf %a, %a : {0}
+        %is_not_finite = arith.cmpf uno, %nan_if_infinite, %zero : {0}
+        %divides = arith.cmpf one, %b, %zero : {0}
+        %has_no_floor = arith.andi %is_not_finite, %divides : i1
+        %y = arith.select %has_no_floor, %nan_if_infinite, %floor : {0}"""
     return elementwise((left / right).apply("floor"), wide, body.format(wide), a=left, b=right)
 
 

@@ -35,6 +35,7 @@ def test_numbers_quotients_and_odd_ranks(assert_as_eager, dynamic):
 )
 def test_floor_division_where_the_quotient_rounds(assert_as_eager, dtype):
     pairs = (1, 0.1), (-1, inf), (1, -inf), (1, inf), (-1e-30, 1e30), (-0.0, 3), (5, 0), (nan, 1)
+    pairs += (inf, 2), (inf, 0)
     assert_as_eager(torch.floor_divide, *torch.tensor(pairs, dtype=dtype).T.contiguous())
 
 
@@ -223,6 +224,16 @@ def test_adaptive_windows_may_be_uneven_or_overlap(assert_as_eager, dynamic):
 def test_f64_arguments_and_results(assert_as_eager):
     x = torch.tensor([1.0, 1e-6, 1 + 1e-12], dtype=torch.float64)
     assert_as_eager(lambda x: (x.float(), x * 3 - 1), x, rtol=1e-15, atol=0)
+
+
+def test_clamps_and_extrema_keep_a_nan(assert_as_eager):
+    def bounded(x, y, p, n):
+        by_numbers = x.clamp(0, 1), x.clamp(max=-1), x.half().clamp_min(2), F.relu6(x), n.clamp(0.5)
+        by_tensors = x.clamp(y, y + 1), x.maximum(y), torch.min(x[:, None], y), torch.max(n, y)
+        return *by_numbers, *by_tensors, F.hardtanh(x), p.clamp(min=~p), torch.max(n, n.flip(0))
+
+    x = torch.tensor([nan, 1.5, -inf, 7, -2])
+    assert_as_eager(bounded, x, x.roll(1), x > 0, torch.arange(5), dynamic=True)
 
 
 def test_sorts_put_nan_above_every_number(assert_as_eager):
