@@ -7,7 +7,7 @@ from ridgeline.ir.dtypes import I32, INDEX
 from ridgeline.kernels.builder.control import Variable, when
 from ridgeline.kernels.builder.kernel import Kernel
 from ridgeline.kernels.builder.memory import storage_type
-from ridgeline.kernels.builder.values import Value, concatenate, constant, mlir_type, select
+from ridgeline.kernels.builder.values import Value, apply, concatenate, constant, mlir_type, select
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
 
 _WORD_BYTES = 4
@@ -72,6 +72,4 @@ def skip_bytes(words: Value, count: Value, limit: int) -> Value:
         words = select(is_set, words.slice(step, remaining), words.slice(0, remaining))
         step //= 2
     low, high = words.slice(0, remaining - 1), words.slice(1, remaining - 1)
-    bits = count % _WORD_BYTES * 8
-    # LLVM makes one funnel shift of this. A single shift by 32 would be undefined.
-    return low >> bits | high << 1 << (bits ^ 31)
+    return apply("llvm.intr.fshr", I32, high, low, count % _WORD_BYTES * 8)

@@ -46,6 +46,10 @@ def stored_zero(dtype: DType) -> Value:
 
 def widen(value: Value) -> Value:
     """`value` in the type that its arithmetic is carried in."""
+    if value.dtype == BF16 and (value.vector_width or 1) % 2 == 0:
+        # Element by element, ptxas takes three instructions for the upper half of a word.
+        words = value.bitcast(I16).bitcast(I32).elements()
+        return from_elements([x for w in words for x in (w << 16, w & ~0xFFFF)]).bitcast(F32)
     if value.dtype == BF16:
         return (value.bitcast(I16).to_unsigned(I32) << 16).bitcast(F32)
     if value.dtype in FP8_FORMATS:

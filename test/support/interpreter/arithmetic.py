@@ -36,6 +36,11 @@ def _poison(dtype, shape=()):
     return (data != 0 if dtype == np.bool_ else data.view(dtype)).reshape(1, *shape)
 
 
+def _funnel_shift(high, low, bits):
+    pair = high.astype(np.int64) << 32 | unsigned(low)
+    return (pair >> (bits & 31)).astype(np.int32)
+
+
 def _extremum(pick, merge_signs):
     """NumPy returns either zero, but -0 is below +0."""
     return lambda a, b: np.where(a == b, _as_unsigned(merge_signs)(a, b), pick(a, b))
@@ -130,6 +135,7 @@ ELEMENTWISE = {
     "arith.minimumf": _extremum(np.minimum, np.bitwise_or),
     "llvm.intr.maximum": _extremum(np.maximum, np.bitwise_and),
     "llvm.intr.minimum": _extremum(np.minimum, np.bitwise_or),
+    "llvm.intr.fshr": _funnel_shift,
     "arith.maxnumf": _extremum(np.fmax, np.bitwise_and),
     "arith.minnumf": _extremum(np.fmin, np.bitwise_or),
     "arith.select": _select,
