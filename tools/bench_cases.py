@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ridgeline.bench import cases
-from ridgeline.bench.cases import read_shape_file
+from ridgeline.bench.shape_files import read_shape_file
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.pack import Pack
 from ridgeline.measure.backends import BACKENDS, OURS, Backend, Compiled, find_backend

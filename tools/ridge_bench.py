@@ -1,4 +1,4 @@
-"""`ridge-bench`: checks and times operators and modules."""
+"""`ridge-bench`: checks and times operators, modules and models."""
 
 import sys
 from collections.abc import Sequence

@@ -122,14 +122,14 @@ def _tune_pack(pack: Pack, arguments: argparse.Namespace) -> Iterator[_Row]:
 
 def _report(rows: Iterator[_Row], count: int, budget: Budget) -> int:
     """Fails if an untuned choice did not run, since the program would not either."""
-    before_us = after_us = failures = 0.0
+    before_us, after_us, has_failed = 0.0, 0.0, False
     with closing(budget.limit(rows, count, "tuning")) as timely:
         for number, (name, sites, outcome) in enumerate(timely):
             if number == 0:
                 print("before (us)  after (us)  sites  dispatch")
             if isinstance(outcome, str):
                 print(f"{'-':>11}  {'-':>10}  {sites:5}  {name}: error: {outcome}", flush=True)
-                failures += 1
+                has_failed = True
                 continue
             times = f"{outcome.before_us:11.2f}  {outcome.after_us:10.2f}"
             print(f"{times}  {sites:5}  {name}: {outcome.pick or 'unchanged'}", flush=True)
@@ -139,4 +139,4 @@ def _report(rows: Iterator[_Row], count: int, budget: Budget) -> int:
             before_us += sites * outcome.before_us
             after_us += sites * outcome.after_us
     print(f"{before_us:11.2f}  {after_us:10.2f}  {'':5}  in all")
-    return int(failures > 0)
+    return int(has_failed)

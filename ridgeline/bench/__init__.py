@@ -1,1 +1,1 @@
-"""Operator benchmarks, and the packs that carry them to a GPU."""
+"""Benchmarks of operators, of compiled modules and of whole models."""

@@ -59,7 +59,7 @@ def build_pack(
         outcomes[backend] |= compiler.add(batch)
     searches = [backend for backend in backends if isinstance(backend, Search)]
     problems = [case.problem for case in cases]
-    searched, candidates = build_searches(problems, searches, target, compiler, progress)
+    searched, candidates = _build_searches(problems, searches, target, compiler, progress)
 
     packed = (
         PackedCase(
@@ -102,7 +102,7 @@ def _build(backend: Compiled, function: str, outcome: Outcome, requires: str | N
     )
 
 
-def build_searches(
+def _build_searches(
     problems: Sequence[Operator],
     searches: Sequence[Search],
     target: Target,

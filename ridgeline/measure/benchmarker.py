@@ -4,21 +4,16 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ridgeline.errors import RidgelineError
-from ridgeline.formats.pack import Argument, CompiledCandidate, Task
+from ridgeline.formats.pack import CompiledCandidate, Task
 from ridgeline.formats.results import Trial
-from ridgeline.ir.arrays import parse_shape, to_numpy
-from ridgeline.ir.dtypes import I1
 from ridgeline.measure.backends import Call
-from ridgeline.measure.checking import Expected, find_error
+from ridgeline.measure.checking import Verifier
 from ridgeline.measure.host import Host
 from ridgeline.measure.stopwatch import time_each_call
-from ridgeline.measure.tensors import Tensor, Tensors
+from ridgeline.measure.tensors import Tensor
 from ridgeline.runtime import Device
 
 Loader: TypeAlias = Callable[[CompiledCandidate, Device], Callable[..., object]]
@@ -33,27 +28,6 @@ _FINALIST_LIMIT = 1.15
 def _name(number: int) -> str:
     """As `entering` hears it, apart from every back end's."""
     return f"#{number}"
-
-
-class Verifier:
-    """Says what is wrong with results. Bits that were right once need no second look."""
-
-    def __init__(self, tensors: Tensors, expected: Sequence[Expected], *, strict: bool) -> None:
-        self._find_error = partial(find_error, tensors, expected=expected, ours=strict)
-        self._tensors = tensors
-        self._right: Sequence[Tensor] | None = None
-
-    def __call__(self, results: Sequence[Tensor]) -> str | None:
-        if self._right is not None and not self._differ(results, self._right):
-            return None
-        fault = self._find_error(results)
-        if fault is None:
-            self._right = results
-        return fault
-
-    def _differ(self, first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
-        bits = self._tensors.bits
-        return any((bits(a) != bits(b)).any() for a, b in zip(first, second, strict=True))
 
 
 class Benchmarker:
@@ -146,37 +120,3 @@ class Benchmarker:
             _, *timed = (next(times_us) for _ in range(_CALLS_PER_TURN))
             samples[number] += timed
         return {number: round(statistics.median(found), 3) for number, found in samples.items()}
-
-
-# Schedules add in different orders. This share of a typical element allows for that and for TF32,
-# and still notices 16 missing terms in a sum of 16,384.
-_TOLERANCE = 2**-7
-
-
-def make_argument(tensors: Tensors, argument: Argument) -> Tensor | int:
-    if argument.fill == "number":
-        return argument.value
-    shape, element = parse_shape(argument.type)
-    if element.is_float:
-        return tensors.random(shape, element)
-    if argument.fill == "ramp":
-        count = int(np.prod(shape))
-        values = (np.arange(count) * argument.value // max(count - 1, 1)).reshape(shape)
-    else:
-        limit = 2 if element == I1 else min(argument.value, 2 ** (element.bits - 1))
-        values = tensors.host_random.integers(0, max(limit, 1), shape)
-    return tensors.put(np.asarray(values).astype(to_numpy(element)))
-
-
-def close_to(tensors: Tensors, results: Sequence[Tensor]) -> list[Expected]:
-    """Integers must be equal."""
-    expected = []
-    for result in results:
-        element = tensors.dtype_of(result)
-        if not element.is_float:
-            expected.append(Expected(result, element))
-            continue
-        value = tensors.float64(result)
-        typical = float(tensors.xp.nan_to_num(abs(value), posinf=0.0).mean())
-        expected.append(Expected(value, element, _TOLERANCE * typical, _TOLERANCE))
-    return expected

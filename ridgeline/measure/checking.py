@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -62,6 +63,14 @@ def float_limits(element: DType) -> tuple[float, float]:
     return float(limits.eps) / 2, float(limits.smallest_subnormal)
 
 
+def sum_error(terms: int) -> float:
+    """What a sum of products in f32 may lose, where its result has a deviation of 1.
+
+    Matrix units truncate once for every 16 terms, and rounding errors add up as a random walk.
+    """
+    return 2**-22 * (terms / 16 + 4 * math.sqrt(terms) + 16)
+
+
 def find_error(
     tensors: Tensors, results: Sequence[Tensor], expected: Sequence[Expected], *, ours: bool
 ) -> str | None:
@@ -96,6 +105,23 @@ def find_difference(
             where = _describe(tensors, changed, after, before)
             return f"result {number} changed on a second run: {where}"
     return None
+
+
+class Verifier:
+    """`find_error` for many candidates. Bits that were right once need no second look."""
+
+    def __init__(self, tensors: Tensors, expected: Sequence[Expected], *, ours: bool) -> None:
+        self._find_error = partial(find_error, tensors, expected=expected, ours=ours)
+        self._find_difference = partial(find_difference, tensors)
+        self._right: Sequence[Tensor] | None = None
+
+    def __call__(self, results: Sequence[Tensor]) -> str | None:
+        if self._right is not None and not self._find_difference(self._right, results):
+            return None
+        fault = self._find_error(results)
+        if fault is None:
+            self._right = results
+        return fault
 
 
 def _out_of_tolerance(tensors: Tensors, found: Tensor, wanted: Expected, ours: bool) -> Tensor:

@@ -10,8 +10,9 @@ from ridgeline.errors import RidgelineError
 from ridgeline.formats.pack import Build, CompiledCandidate, Pack, PackedCase, Task
 from ridgeline.formats.results import CaseResult, Measurement, Trial, winner
 from ridgeline.measure.backends import PEERS, Call
-from ridgeline.measure.benchmarker import Benchmarker, Verifier, close_to, make_argument
-from ridgeline.measure.checking import Expected, find_difference, find_error
+from ridgeline.measure.benchmarker import Benchmarker
+from ridgeline.measure.checking import Expected, Verifier, find_difference, find_error
+from ridgeline.measure.dispatch_inputs import close_to, make_argument
 from ridgeline.measure.host import Host
 from ridgeline.measure.operators import problem_of
 from ridgeline.measure.stopwatch import Timing, fastest, time_side_by_side
@@ -62,7 +63,7 @@ class Runner:
         tuning_s: dict[str, float] = {}
         for name, build in builds.items():
             if build.candidates and name not in failures:
-                start, verifier = time.perf_counter(), Verifier(tensors, expected, strict=True)
+                start, verifier = time.perf_counter(), Verifier(tensors, expected, ours=True)
                 trials = self._benchmarker.measure(
                     build.candidates, arguments, verifier, failures, cold=cold
                 )
@@ -145,7 +146,7 @@ class Runner:
             arguments = host.on_device([make_argument(tensors, a) for a in task.arguments])
             expected = close_to(tensors, self._benchmarker.standard(task, arguments, failures))
         host.release_memory()
-        verifier = Verifier(tensors, expected, strict=bool(problem))
+        verifier = Verifier(tensors, expected, ours=bool(problem))
         cold = task.is_cold if self._options.cold_l2 is None else self._options.cold_l2
         return self._benchmarker.measure(task.candidates, arguments, verifier, failures, cold=cold)
 

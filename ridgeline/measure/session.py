@@ -33,6 +33,10 @@ Result = TypeVar("Result")
 _START_TIMEOUT_S = 300
 _EXIT_GRACE_S = 5
 _SAFE_PATH = "PYTHONSAFEPATH"
+# Each process holds a context of several hundred megabytes on the card.
+_MOST_PROCESSES = 16
+# Starting a process takes as long as loading a module.
+_FEWEST_PROCESSES = 3
 
 
 @dataclass(frozen=True)
@@ -204,14 +208,8 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-# Each process holds a context of several hundred megabytes on the card.
-_MOST_PROCESSES = 16
-# Starting a process takes as long as loading a module.
-_FEWEST_PROCESSES = 3
-
-
 def preload(pack: Pack, timeout_s: float) -> None:
-    """Failures are left for the real load to report."""
+    """Fills the CUDA driver's cache of compiled PTX in parallel. A later load reports failures."""
     modules = list(pack.modules.values())
     count = min(len(modules), len(os.sched_getaffinity(0)), _MOST_PROCESSES)
     if pack.manifest.driver != CUDA.name or count < _FEWEST_PROCESSES:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ridgeline.errors import RidgelineError
 from ridgeline.measure.backends import Call
 from ridgeline.measure.profilers.cpu import time_on_cpu
 from ridgeline.measure.profilers.cupti import has_cupti, record_launches, time_kernels
@@ -78,15 +77,11 @@ def fastest(calls: Mapping[str, Call], device: Device, *, cold: bool) -> str:
     return min(zip(times_us, names, strict=True))[1]
 
 
-def time_dispatches(
-    module: Module, function: str, inputs: Sequence[Any], cold: bool = False
-) -> Profile:
-    """`inputs` are numbers and tensors on the device. `cold` empties the L2 before each call."""
+def time_dispatches(module: Module, function: str, inputs: Sequence[Any]) -> Profile:
+    """`inputs` are numbers and tensors on the device."""
     device = module.device
     if has_cupti(device):
-        return time_kernels(lambda: module[function](*inputs), device, cold=cold, budget_s=0.5)
-    if cold:
-        raise RidgelineError("a cold cache needs a CUDA device and: pip install ridgeline[cupti]")
+        return time_kernels(lambda: module[function](*inputs), device, budget_s=0.5)
     if device.driver is LOCAL:
         return time_on_cpu(module, function, inputs)
     return time_with_markers(module, function, inputs)

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ridgeline.bench.module import InputMaker
+from ridgeline.bench.module_inputs import InputMaker
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.report import Signature, ValueType
 from ridgeline.runtime.signatures import ANY_TENSOR

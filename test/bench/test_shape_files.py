@@ -1,6 +1,6 @@
 import pytest
 
-from ridgeline.bench.cases import read_shape_file
+from ridgeline.bench.shape_files import read_shape_file
 from ridgeline.errors import RidgelineError
 from ridgeline.measure.operators.gemm import Gemm
 

@@ -58,9 +58,7 @@ def test_an_export_with_parameters(exported, method):
 
 def test_what_needs_cupti_says_so():
     module = load(compiled("calls", "local"))
-    with pytest.raises(RidgelineError, match=r"pip install ridgeline\[cupti\]"):
-        time_dispatches(module, "constant", [], cold=True)
-    with pytest.raises(RidgelineError, match="needs a CUDA device"):
+    with pytest.raises(RidgelineError, match=r"need a CUDA device.*ridgeline\[cupti\]"):
         time_kernels(module.constant, module.device)
 
 

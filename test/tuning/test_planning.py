@@ -9,7 +9,7 @@ from ridgeline.errors import RidgelineError, TuningWarning
 from ridgeline.formats.picks import Pick
 from ridgeline.formats.tuning import Tuned, update_tuning
 from ridgeline.ir.dtypes import I32, I64
-from ridgeline.measure.benchmarker import make_argument
+from ridgeline.measure.dispatch_inputs import make_argument
 from ridgeline.measure.tensors import NumpyTensors
 from ridgeline.ops import programs
 from ridgeline.tuning.planning import compile_tunables, plan_tuning

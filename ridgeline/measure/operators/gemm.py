@@ -8,10 +8,16 @@ from typing import Any, ClassVar
 
 from ridgeline.errors import RidgelineError
 from ridgeline.ir.dtypes import BF16, F8E4M3, F16, F32, I8, I32, DType
-from ridgeline.measure.checking import Expected, float_limits
+from ridgeline.measure.checking import Expected, float_limits, sum_error
 from ridgeline.measure.operators import gemm_shapes
 from ridgeline.measure.operators.operator import ANY_KERNEL, Case, Operator, Parameters, parameter
-from ridgeline.measure.operators.programs import STATIC, Function, convert, dynamic_letters
+from ridgeline.measure.operators.programs import (
+    DYNAMIC_MEANING,
+    STATIC,
+    Function,
+    convert,
+    dynamic_letters,
+)
 from ridgeline.measure.tensors import Tensor, Tensors
 from ridgeline.targets.gpus import Target
 
@@ -57,7 +63,7 @@ class Gemm(Operator):
     k: int = parameter(4096, "length of each sum")
     precision: str = parameter("f16", "element type", tuple(_PRECISIONS))
     layout: str = parameter("tn", _LAYOUT_MEANING, _LAYOUTS)
-    dynamic: str = parameter(STATIC, "sizes known only at run time: none, all, or their letters")
+    dynamic: str = parameter(STATIC, DYNAMIC_MEANING)
     epilogue: str = parameter("none", "work fused after the product", (*_EPILOGUES, _EXPORTED_GELU))
 
     def __post_init__(self) -> None:
@@ -135,9 +141,7 @@ class Gemm(Operator):
             value = value * (1 + tensors.erf(value * math.sqrt(0.5))) / 2
         if self.precision == "i8":
             return [Expected(value, I32)]
-        # Matrix units truncate once for every 16 terms; rounding errors add up as a random walk.
-        terms = min(self.k, _LONGEST_SUM)
-        error = 2**-22 * (terms / 16 + 4 * math.sqrt(terms) + 16) + self._types.unit_error
+        error = sum_error(min(self.k, _LONGEST_SUM)) + self._types.unit_error
         return [Expected(value, self._types.result, absolute=error + rounding, relative=error / 4)]
 
     def in_torch(self, torch: Any) -> Callable[..., Any] | None:

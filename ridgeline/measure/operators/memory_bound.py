@@ -1,13 +1,13 @@
 """What the operators that only stream memory have in common."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, ClassVar
 
 from ridgeline.ir.dtypes import DType, dtype
 from ridgeline.measure.operators.operator import Case, Operator, Parameters, parameter
-from ridgeline.measure.operators.programs import STATIC, Function, dynamic_letters
+from ridgeline.measure.operators.programs import DYNAMIC_MEANING, STATIC, Function, dynamic_letters
 from ridgeline.targets.gpus import Target
 
 FLOATS = ("f32", "f16", "bf16")
@@ -31,7 +31,7 @@ class MemoryBound(Operator):
     cold_l2 = True
 
     precision: str = parameter("f32", "element type", PRECISIONS)
-    dynamic: str = parameter(STATIC, "sizes known only at run time: none, all, or their letters")
+    dynamic: str = parameter(STATIC, DYNAMIC_MEANING)
 
     def __post_init__(self) -> None:
         dynamic_letters(self.dynamic, "".join(self.sizes))
@@ -39,11 +39,7 @@ class MemoryBound(Operator):
     @classmethod
     def sweep(cls, random: Random, target: Target) -> Iterator[Case]:
         while True:
-            options = {
-                field.name: random.choice(field.metadata["choices"])
-                for field in fields(cls)
-                if field.metadata["choices"]
-            }
+            options = cls._random_choices(random)
             dynamic = random.choice([STATIC, cls.sizes[0], "".join(cls.sizes)])
             problem = cls.of(
                 {**options, **cls._random_sizes(random, cls.sizes), "dynamic": dynamic}

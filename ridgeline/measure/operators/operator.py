@@ -107,6 +107,12 @@ class Operator(ABC):
             )
         return cls(**{name: _checked(fields[name], value) for name, value in parameters.items()})
 
+    @classmethod
+    def _random_choices(cls, random: Random) -> Parameters:
+        """A value for each parameter that lists its choices."""
+        choices = {field.name: field.metadata["choices"] for field in dataclasses.fields(cls)}
+        return {name: random.choice(values) for name, values in choices.items() if values}
+
 
 @dataclass(frozen=True)
 class Case:

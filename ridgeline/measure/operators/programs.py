@@ -8,7 +8,8 @@ from ridgeline.ir.arrays import spell_shape
 from ridgeline.ir.dtypes import DType
 
 STATIC = "none"
-EVERY_SIZE = "all"
+DYNAMIC_MEANING = "sizes known only at run time: none, all, or their letters"
+_EVERY_SIZE = "all"
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,10 @@ class Value:
 
 def dynamic_letters(dynamic: str, letters: str) -> str:
     """Reads an operator's `dynamic` parameter: `none`, `all` or some of its `letters`."""
-    chosen = {STATIC: "", EVERY_SIZE: letters}.get(dynamic, dynamic)
+    chosen = {STATIC: "", _EVERY_SIZE: letters}.get(dynamic, dynamic)
     if not set(chosen) <= set(letters):
         raise RidgelineError(
-            f"dynamic must be {STATIC}, {EVERY_SIZE} or letters out of {letters}, not {dynamic!r}"
+            f"dynamic must be {STATIC}, {_EVERY_SIZE} or letters out of {letters}, not {dynamic!r}"
         )
     return chosen
 

@@ -1,7 +1,7 @@
 """The `ridge` ops: FBGEMM's batched reorders, and the running sum."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 from random import Random
@@ -40,9 +40,7 @@ class _Ragged(Operator):
     @classmethod
     def sweep(cls, random: Random, target: Target) -> Iterator[Case]:
         while True:
-            options = {
-                f.name: random.choice(c) for f in fields(cls) if (c := f.metadata["choices"])
-            }
+            options = cls._random_choices(random)
             for _ in range(_CASES_PER_PROGRAM):
                 sizes: Parameters = {**cls._random_sizes(random), "skew": random.choice(SKEWS)}
                 yield Case(cls.of({**options, **sizes}), "reorder")

@@ -5,7 +5,7 @@ Their programs are PyTorch's ops, as an exporter writes them.
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, ClassVar
 
@@ -49,9 +49,7 @@ class _Sparse(MemoryBound):
                     return found
 
         while True:
-            options = {
-                f.name: random.choice(c) for f in fields(cls) if (c := f.metadata["choices"])
-            }
+            options = cls._random_choices(random)
             dynamic = random.choice([STATIC, "".join(cls.sizes[:-1]), "".join(cls.sizes)])
             problem = drawn(cls.of({**options, "dynamic": dynamic}), [*cls.swept])
             yield Case(problem, cls.kernel)

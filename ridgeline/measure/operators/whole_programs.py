@@ -22,9 +22,9 @@ class WholeProgram(Operator):
     backends = ("ridgeline",)
     metrics = ("latency", "accuracy", "schedule")
 
-    number: int = parameter(0, "Which program")
-    draw: int = parameter(0, "Which dynamic sizes and data")
-    forks: int = parameter(0, "How many more chains branch off it")
+    number: int = parameter(0, "which program")
+    draw: int = parameter(0, "which dynamic sizes and data")
+    forks: int = parameter(0, "how many more chains branch off it")
 
     @classmethod
     def shape_sets(cls) -> Mapping[str, Sequence[Parameters]]:

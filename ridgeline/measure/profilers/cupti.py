@@ -68,7 +68,7 @@ def record_launches(
 ) -> list[list[tuple[str, float]]]:
     """The name and microseconds of each launch of each call, from a single recording."""
     if not has_cupti(device):
-        raise RidgelineError("timing kernels needs a CUDA device and: pip install ridgeline[cupti]")
+        raise RidgelineError("kernel times need a CUDA device and: pip install 'ridgeline[cupti]'")
     sweep, count = _sweep(device), 0
     with device.native:
         device.native.synchronize()

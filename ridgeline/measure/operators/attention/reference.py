@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ridgeline.ir.dtypes import F32, DType
-from ridgeline.measure.checking import Expected, float_limits
+from ridgeline.measure.checking import Expected, float_limits, sum_error
 from ridgeline.measure.tensors import Tensor, Tensors
 
 # Errors add up as a random walk, and this many root sums of their squared limits are 7 deviations.
@@ -42,7 +42,7 @@ def attend(
         # A weight moves with its score and with their sum, is rounded, and is summed in f32.
         shift = score_error + _row_sums(tensors, weights * score_error)
         keys, (rounding, underflow) = k.shape[2], float_limits(element)
-        relative = rounding + 2**-24 * (keys / 16 + 4 * math.sqrt(keys) + 16)
+        relative = rounding + sum_error(keys) / 4
         error = xp.exp((logs + shift).clip(max=0)) - weights
         squares = (error + relative * weights + weights.clip(max=underflow)) ** 2
         walk = (

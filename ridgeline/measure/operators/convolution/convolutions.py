@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from ridgeline.errors import RidgelineError
 from ridgeline.ir.dtypes import F32, I32, DType
-from ridgeline.measure.checking import Expected, float_limits
+from ridgeline.measure.checking import Expected, float_limits, sum_error
 from ridgeline.measure.operators.convolution import cases
 from ridgeline.measure.operators.convolution.sliding import NO_OR_YES, Argument, Sliding
 from ridgeline.measure.operators.memory_bound import PRECISIONS
@@ -51,8 +51,7 @@ class _Convolution(Sliding):
         x, weights, *rest = (self._logical(tensors.float64(each)) for each in inputs)
         rest = [each.reshape(-1, *[1] * self.rank) if each.ndim == 1 else each for each in rest]
         value = self._sums(tensors, x, weights)
-        # As for a gemm: matrix units truncate once for every 16 terms, and errors walk at random.
-        error = relative = 2**-22 * (self._terms / 16 + 4 * math.sqrt(self._terms) + 16)
+        error = relative = sum_error(self._terms)
         if self.epilogue == _NORM:
             mean, variance, scale, shift, residual = rest
             factor = scale / (variance + _EPSILON) ** 0.5

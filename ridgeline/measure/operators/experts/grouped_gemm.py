@@ -1,6 +1,5 @@
 """A matrix product in which each row has one of several matrices."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from ridgeline.errors import RidgelineError
-from ridgeline.ir.dtypes import I32, DType
-from ridgeline.measure.checking import Expected, float_limits
+from ridgeline.ir.dtypes import I32, DType, dtype
+from ridgeline.measure.checking import Expected, float_limits, sum_error
 from ridgeline.measure.operators.experts.forms import (
     FORM_MEANING,
     FORMS,
     MODELS,
     PRECISIONS,
     TOKENS,
-    ExpertTrace,
     OfExperts,
     looped_mm,
     swiglu,
 )
+from ridgeline.measure.operators.experts.tracing import ExpertTrace
 from ridgeline.measure.operators.operator import ANY_KERNEL, Case, Parameters, parameter
-from ridgeline.measure.operators.programs import STATIC, dynamic_letters
+from ridgeline.measure.operators.programs import DYNAMIC_MEANING, STATIC, dynamic_letters
 from ridgeline.measure.operators.tracing import Extent, Symbol
 from ridgeline.measure.tensors import Tensor, Tensors
 from ridgeline.targets.gpus import Target
@@ -45,11 +44,11 @@ class GroupedGemm(OfExperts):
     m: int = parameter(4096, "rows of all groups together")
     n: int = parameter(4096, "columns of the result")
     k: int = parameter(4096, "length of each sum")
-    precision: str = parameter("bf16", "element type", tuple(PRECISIONS))
+    precision: str = parameter("bf16", "element type", PRECISIONS)
     layout: str = parameter("nk", "order of each matrix in memory", _LAYOUTS)
     form: str = parameter("grouped", FORM_MEANING, FORMS)
     routing: str = parameter("even", _ROUTING_MEANING, _ROUTINGS)
-    dynamic: str = parameter(STATIC, "sizes known only at run time: none, all, or their letters")
+    dynamic: str = parameter(STATIC, DYNAMIC_MEANING)
     epilogue: str = parameter("none", "work fused after the product", _EPILOGUES)
 
     def __post_init__(self) -> None:
@@ -115,13 +114,13 @@ class GroupedGemm(OfExperts):
         return trace.finish(function, product)
 
     def inputs(self, tensors: Tensors) -> Sequence[Tensor]:
-        scale, dtype = max(self.k, 1) ** -0.25, self._dtype
+        scale, element = max(self.k, 1) ** -0.25, self._dtype
         matrix = [getattr(self, letter) for letter in self.layout]
         return [
-            tensors.random((self.m, self.k), dtype, scale),
-            tensors.random((self.g, *matrix), dtype, scale),
+            tensors.random((self.m, self.k), element, scale),
+            tensors.random((self.g, *matrix), element, scale),
             tensors.put(self._routing(tensors.host_random)),
-            *([tensors.random((self.n,), dtype)] if self.epilogue == "bias_relu" else []),
+            *([tensors.random((self.n,), element)] if self.epilogue == "bias_relu" else []),
         ]
 
     def reference(self, tensors: Tensors, *inputs: Tensor) -> Sequence[Expected]:
@@ -134,7 +133,7 @@ class GroupedGemm(OfExperts):
             own = tensors.put(np.flatnonzero(groups == group))
             matrix = tensors.float64(self._as_kn(weights)[group])
             value[own] = tensors.float64(rows[own]) @ matrix
-        error = 2**-22 * (self.k / 16 + 4 * math.sqrt(self.k) + 16)
+        error = sum_error(self.k)
         if self.epilogue == "none":
             return [Expected(value, self._dtype, absolute=error, relative=error / 4)]
         # The product is rounded before its epilogue.
@@ -187,7 +186,7 @@ class GroupedGemm(OfExperts):
 
     @property
     def _dtype(self) -> DType:
-        return PRECISIONS[self.precision]
+        return dtype(self.precision)
 
     @property
     def _is_routed(self) -> bool:

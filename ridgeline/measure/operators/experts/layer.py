@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ridgeline.errors import RidgelineError
-from ridgeline.ir.dtypes import F32, I32, DType
+from ridgeline.ir.dtypes import F32, I32, DType, dtype
 from ridgeline.measure.checking import Expected, float_limits
 from ridgeline.measure.operators.experts.forms import (
     FORM_MEANING,
@@ -17,11 +17,11 @@ from ridgeline.measure.operators.experts.forms import (
     MODELS,
     PRECISIONS,
     TOKENS,
-    ExpertTrace,
     OfExperts,
     looped_mm,
     swiglu,
 )
+from ridgeline.measure.operators.experts.tracing import ExpertTrace
 from ridgeline.measure.operators.operator import Case, Parameters, parameter
 from ridgeline.measure.operators.programs import STATIC, dynamic_letters
 from ridgeline.measure.operators.tracing import Symbol, Traced
@@ -44,7 +44,7 @@ class ExpertLayer(OfExperts):
     intermediate: int = parameter(14336, "length between an expert's two products")
     experts: int = parameter(8, "number of experts")
     top: int = parameter(2, "experts for each token")
-    precision: str = parameter("bf16", "element type", tuple(PRECISIONS))
+    precision: str = parameter("bf16", "element type", PRECISIONS)
     form: str = parameter("grouped", FORM_MEANING, FORMS)
     dynamic: str = parameter(STATIC, "t if the tokens are counted only at run time")
 
@@ -98,15 +98,15 @@ class ExpertLayer(OfExperts):
 
     def inputs(self, tensors: Tensors) -> Sequence[Tensor]:
         """The router mostly reads one element for each expert, so no rounding changes a choice."""
-        random, dtype = tensors.host_random, self._dtype
+        random, element = tensors.host_random, self._dtype
         ranks = random.random((self.tokens, self.experts)).argsort(axis=1)
         votes = np.where(ranks < self.top, random.uniform(1, 2, ranks.shape), 0)
-        x = tensors.random((self.tokens, self.hidden), dtype)
-        x[:, : self.experts] = tensors.cast(tensors.put(votes), dtype)
+        x = tensors.random((self.tokens, self.hidden), element)
+        x[:, : self.experts] = tensors.cast(tensors.put(votes), element)
         router = np.eye(self.experts, self.hidden)
         router += random.normal(0, 0.02 * self.hidden**-0.5, router.shape)
-        experts = (tensors.random(shape, dtype, shape[-1] ** -0.5) for shape in self._weights[1:])
-        return [x, tensors.cast(tensors.put(router), dtype), *experts]
+        experts = (tensors.random(shape, element, shape[-1] ** -0.5) for shape in self._weights[1:])
+        return [x, tensors.cast(tensors.put(router), element), *experts]
 
     def reference(self, tensors: Tensors, *inputs: Tensor) -> Sequence[Expected]:
         x, router = map(tensors.float64, inputs[:2])
@@ -169,7 +169,7 @@ class ExpertLayer(OfExperts):
 
     @property
     def _dtype(self) -> DType:
-        return PRECISIONS[self.precision]
+        return dtype(self.precision)
 
     @property
     def _weights(self) -> list[tuple[int, ...]]:
