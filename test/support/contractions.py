@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ridgeline.ir.arrays import to_numpy
-from ridgeline.ir.dtypes import dtype
+from ridgeline.ir.dtypes import F32, I32, dtype
+from ridgeline.measure.operators.programs import Function, convert
 
 # Each is the letters of its operand (None for the result's), its ops on %x and %y, and the same in
 # NumPy.
@@ -41,46 +42,24 @@ class Contraction:
     stored: str | None = None
 
     def source(self, name):
-        (left, right), out = self._inputs[:2], self._product
-        wide, kind = ("i32", "i") if self.element == "i8" else ("f32", "f")
-        arguments = [
-            (f"%in{at}", letters, self.element if at < 2 else self.result)
-            for at, letters in enumerate(self._inputs)
+        code = Function(self.sizes, self.dynamic)
+        element, result = dtype(self.element), dtype(self.result)
+        wide, kind = (F32, "f") if element.is_float else (I32, "i")
+        factors = [code.argument(letters, element) for letters in self._inputs[:2]]
+        extra = [code.argument(letters, result) for letters in self._inputs[2:]]
+        body = [
+            convert("%x", "%in0", element, wide),
+            convert("%y", "%in1", element, wide),
+            f"%term = arith.mul{kind} %x, %y : {wide}",
+            f"%sum = arith.add{kind} %out, %term : {wide}",
         ]
-        lines = [f"%c{at} = arith.constant {at} : index" for at in range(6)]
-        for letter in self.dynamic:
-            value, letters, element = next(each for each in arguments if letter in each[1])
-            type_ = self._type(letters, element)
-            lines.append(f"%{letter} = tensor.dim {value}, %c{letters.index(letter)} : {type_}")
-        lines += [
-            f"%zero = arith.constant {'0' if kind == 'i' else '0.0'} : {wide}",
-            self._empty("%empty", out, wide),
-            f"%init = linalg.fill ins(%zero : {wide}) outs(%empty : {self._type(out, wide)})"
-            f" -> {self._type(out, wide)}",
-            self._generic(
-                "%product",
-                "".join(dict.fromkeys(out + left + right)),
-                [*arguments[:2], ("%init", out, wide)],
-                [
-                    _convert("%x", "%a0", self.element, wide),
-                    _convert("%y", "%a1", self.element, wide),
-                    f"%term = arith.mul{kind} %x, %y : {wide}",
-                    f"%out = arith.add{kind} %a2, %term : {wide}",
-                ],
-            ),
-            self._empty("%blank", self._stored, self.result),
-        ]
-        body = [_convert("%out", "%r" if self.epilogue else "%x", wide, self.result)]
+        product = code.generic(factors, code.zeros(self._product, wide), body)
+        body = [convert("%x", "%in0", wide, wide)]
         if self.epilogue:
-            body = [_convert("%y", "%a1", self.result, wide), *_EPILOGUES[self.epilogue][1], *body]
-        operands = [("%product", out, wide), *arguments[2:], ("%blank", self._stored, self.result)]
-        lines.append(
-            self._generic("%result", out, operands, [_convert("%x", "%a0", wide, wide), *body])
-        )
-        signature = ", ".join(f"{value}: {self._type(*rest)}" for value, *rest in arguments)
-        returned = self._type(self._stored, self.result)
-        text = "\n".join([*lines, f"return %result : {returned}"])
-        return f"func.func @{name}({signature}) -> {returned} {{\n{text}\n}}\n"
+            body += [convert("%y", "%in1", result, wide), *_EPILOGUES[self.epilogue][1]]
+        body.append(convert("%stored", "%r" if self.epilogue else "%x", wide, result))
+        stored = code.generic([product, *extra], code.empty(self._stored, result), body)
+        return code.finish(name, stored)
 
     def check(self, call, **sizes):
         """Calls `call` on random inputs, at other `sizes` where those are dynamic."""
@@ -118,42 +97,6 @@ class Contraction:
             return factors
         axis = _EPILOGUES[self.epilogue][0]
         return [*factors, self._product if axis is None else self._product[axis]]
-
-    def _type(self, letters, element):
-        extents = ("?" if letter in self.dynamic else str(self.sizes[letter]) for letter in letters)
-        return f"tensor<{'x'.join([*extents, element])}>"
-
-    def _empty(self, name, letters, element):
-        sizes = ", ".join(f"%{letter}" for letter in letters if letter in self.dynamic)
-        return f"{name} = tensor.empty({sizes}) : {self._type(letters, element)}"
-
-    def _generic(self, name, loops, operands, body):
-        *inputs, (init, out, element) = operands
-        maps = (f"affine_map<({','.join(loops)}) -> ({','.join(o[1])})>" for o in operands)
-        kinds = ('"parallel"' if loop in out else '"reduction"' for loop in loops)
-        values, types = (
-            ", ".join(o[0] for o in inputs),
-            ", ".join(self._type(*o[1:]) for o in inputs),
-        )
-        block = ", ".join(f"%a{at}: {operand[2]}" for at, operand in enumerate(operands))
-        return "\n".join(
-            [
-                f"{name} = linalg.generic {{indexing_maps = [{', '.join(maps)}],"
-                f" iterator_types = [{', '.join(kinds)}]}}",
-                f"ins({values} : {types}) outs({init} : {self._type(out, element)}) {{",
-                f"^bb0({block}):",
-                *body,
-                f"linalg.yield %out : {element}",
-                f"}} -> {self._type(out, element)}",
-            ]
-        )
-
-
-def _convert(name, value, source, target):
-    if source == target:
-        return f"{name} = arith.bitcast {value} : {source} to {target}"
-    op = "truncf" if source == "f32" else "extsi" if source == "i8" else "extf"
-    return f"{name} = arith.{op} {value} : {source} to {target}"
 
 
 def dequantizing_gemm(element, rows=3):

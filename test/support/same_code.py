@@ -9,6 +9,7 @@ import hashlib
 import io
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -179,7 +180,7 @@ def main():
             parser.error(f"{path} is not a file")
 
     os.environ["RIDGELINE_CACHE"] = "off"
-    _run("rm", "-rf", FOLDER / "differences")
+    shutil.rmtree(FOLDER / "differences", ignore_errors=True)
     sides = Revision.install(arguments.base), Revision(Path(sysconfig.get_path("scripts")))
     verdicts = []
     for target in arguments.targets:

@@ -5,15 +5,15 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
-from iree.compiler import CompilerToolError, compile_str
 
 import ridgeline
 from ridgeline.bench.cases import check_suite
-from ridgeline.driver.api import compile_pinned
+from ridgeline.driver.api import compile_with_stock_iree
 from ridgeline.formats.picks import Pick
 from ridgeline.measure.checking import find_difference, find_error
+from ridgeline.measure.compiling import Batch, BatchCompiler
 from ridgeline.measure.operators import OPERATORS, find_operator
-from ridgeline.measure.operators.operator import Case
+from ridgeline.measure.operators.operator import ANY_KERNEL, Case
 from ridgeline.measure.tensors import NumpyTensors
 from ridgeline.targets.gpus import target_named
 
@@ -23,7 +23,7 @@ from .emulator.floats import flush
 OPERATOR_NAMES = [operator.name for operator in OPERATORS]
 
 _GEMMS = "gemm", "addmm", "bmm"
-_FUNCTIONS_PER_MODULE = 16
+_STOCK_FLAGS = ("--iree-input-demote-f64-to-f32=false",)
 # Where IREE uses no matrix instruction, this many take the emulator seconds.
 _MOST_FLOPS = 2e7
 # IREE takes these for signed bytes, as test/amd/test_control.py shows.
@@ -40,14 +40,13 @@ def drawn_cases(operator, chip, count, seed=0):
     return [case for case in cases if case.requires or suits_iree(case.problem)][:count]
 
 
-def chosen_case(operator, requires="any", **parameters):
-    """`requires` names a kernel that must run it, or is `any` for any of ours, or None."""
+def chosen_case(operator, requires=ANY_KERNEL, **parameters):
+    """`requires` names a kernel that must run it, or is `ANY_KERNEL`, or None."""
     return Case(find_operator(operator).of(parameters), requires)
 
 
 def compile_stock(source, chip):
-    flags = "--iree-hal-target-device=hip", f"--iree-rocm-target={chip}"
-    return compile_str(source, extra_args=[*flags, "--iree-input-demote-f64-to-f32=false"])
+    return compile_with_stock_iree(source, target=chip, flags=_STOCK_FLAGS)
 
 
 def in_both_orders(stand_in, module, function, *inputs):
@@ -80,56 +79,42 @@ class Sweep:
     def run(self, cases):
         by_flags = defaultdict(lambda: defaultdict(list))
         for case in cases:
-            by_flags[case.problem.compile_flags][case.problem.program("f")].append(case)
-        with self.stand_in.configured(chip=self.chip, on_fault="record"):
-            for flags, by_program in by_flags.items():
-                programs = list(by_program.values())
-                for first in range(0, len(programs), _FUNCTIONS_PER_MODULE):
-                    self._run_module(programs[first : first + _FUNCTIONS_PER_MODULE], flags)
+            flags = _STOCK_FLAGS if self.stock else case.problem.compile_flags
+            by_flags[flags][case.problem.program("f")].append(case)
+        for flags, by_program in by_flags.items():
+            by_function = {f"f{n}": alike for n, alike in enumerate(by_program.values())}
+            programs = {f: alike[0].problem.program(f) for f, alike in by_function.items()}
+            pins = dict.fromkeys(programs, Pick(*self.pin)) if self.pin else {}
+            with self.stand_in.configured(chip=self.chip, on_fault="record"):
+                for batch in Batch(programs, flags, self.stock, pins).split():
+                    self._run_batch(batch, by_function)
         return self
 
-    def _run_module(self, programs, flags):
-        """Each of `programs` is the cases that share one function."""
-        source = "".join(cases[0].problem.program(f"f{n}") for n, cases in enumerate(programs))
-        try:
-            module = ridgeline.load(self.alter(self._compile(source, flags, len(programs))))
-        except ridgeline.CompileError:
-            if len(programs) > 1:
-                for cases in programs:
-                    self._run_module([cases], flags)
-            elif any(case.requires for case in programs[0]) or self._stock_compiles(source):
-                raise
+    def _run_batch(self, batch, cases_by_function):
+        compiler = BatchCompiler(self.chip)
+        outcomes = compiler.add(batch)
+        modules = {name: ridgeline.load(self.alter(x)) for name, x in compiler.modules.items()}
+        for function, outcome in outcomes.items():
+            cases = cases_by_function[function]
+            is_required = any(case.requires for case in cases)
+            if not outcome.failure:
+                for case in cases:
+                    self._run_case(modules[outcome.module], function, outcome, case)
+            elif self.stock or is_required or self._stock_compiles(batch.programs[function]):
+                self.errors.append(f"{cases[0].problem}: {outcome.failure}")
             else:
-                self.outcomes["not run, as stock IREE cannot compile them either"] += len(
-                    programs[0]
-                )
-            return
-        for number, cases in enumerate(programs):
-            for case in cases:
-                self._run_case(module, f"f{number}", case)
-
-    def _compile(self, source, flags, count):
-        if self.stock:
-            return compile_stock(source, self.chip)
-        if self.pin:
-            pins = {f"f{number}": Pick(*self.pin) for number in range(count)}
-            return compile_pinned(source, pins, target=self.chip, flags=flags).vmfb
-        return ridgeline.compile(source, target=self.chip, flags=flags).vmfb
+                self.outcomes["not run, as stock IREE cannot compile them either"] += len(cases)
 
     def _stock_compiles(self, source):
         try:
             return bool(compile_stock(source, self.chip))
-        except CompilerToolError:
+        except ridgeline.CompileError:
             return False
 
-    def _run_case(self, module, function, case):
-        sites = [] if self.stock else module.report.dispatches
-        kernels = {site.kernel for site in sites if site.belongs_to(function)}
-        is_ours = bool(kernels) and "iree" not in kernels
-        if case.requires and not (is_ours and case.requires in ("any", *kernels)):
-            error = f"it requires the kernel {case.requires}, but got {sorted(kernels)}"
-        else:
-            error = self._check(module, function, case.problem)
+    def _run_case(self, module, function, outcome, case):
+        is_ours = not outcome.unmet(ANY_KERNEL)
+        unmet = case.requires and outcome.unmet(case.requires)
+        error = unmet or self._check(module, function, case.problem)
         if error and not is_ours and "v_smfmac" in error:
             self.outcomes["not run, as IREE's own code has a sparse MFMA"] += 1
         elif error:

@@ -67,24 +67,9 @@ def _dot_bytes(dtype):
     return dot
 
 
-def _flushed(x):
-    return np.where(np.abs(x) < np.finfo(np.float32).tiny, np.copysign(0, x), x)
-
-
-def _flushing(function):
-    return lambda x: _flushed(function(_flushed(x)))
-
-
 _COMPUTED = {
     "cvt.rn.bf16x2.f32": _pack(ml_dtypes.bfloat16),
     "cvt.rn.f16x2.f32": _pack(np.float16),
-    "cvt.rna.tf32.f32": lambda x: np.where(x == x, x.view(np.int32) + 0x1000 & ~0x1FFF, -1),
-    "ex2.approx.f32": np.exp2,
-    "ex2.approx.ftz.f32": _flushing(np.exp2),
-    "lg2.approx.ftz.f32": _flushing(np.log2),
-    "rcp.approx.ftz.f32": _flushing(np.reciprocal),
-    "rsqrt.approx.ftz.f32": _flushing(lambda x: 1 / np.sqrt(x)),
-    "tanh.approx.f32": np.tanh,
     "max.NaN.f32": np.maximum,
     "min.NaN.f32": np.minimum,
     "fma.rn.bf16x2": _fma_pairs(ml_dtypes.bfloat16),

@@ -18,7 +18,6 @@ _DECODERS = {
     **matrices.DECODERS,
     **accesses.DECODERS,
 }
-MNEMONICS = {*_DECODERS, *control.IDLE, *control.TRANSFERS}
 
 _LINE = re.compile(r"^\t(\S.*?) *// (\w+):((?: \w{8})+)", re.MULTILINE)
 
