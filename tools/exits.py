@@ -1,5 +1,6 @@
 """How every command ends: with at most one short message, and an exit code."""
 
+import gc
 import io
 import os
 import signal
@@ -50,6 +51,20 @@ def run_command(name: str, module: str, arguments: Sequence[str] | None) -> int:
             for number, handler in previous_handlers.items():
                 signal.signal(number, handler)
     return code or 0
+
+
+def run_short_command(name: str, module: str, arguments: Sequence[str] | None) -> int:
+    """`run_command`, sparing a process of our own what only a long life would repay."""
+    if arguments is not None:
+        return run_command(name, module, arguments)
+    # Searching the modules for garbage, as the process runs and as it exits, would take a sixth of
+    # a cached compilation's time.
+    gc.set_threshold(100_000)
+    # NumPy's threads would spin on the cores that IREE needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    code = run_command(name, module, arguments)
+    gc.freeze()
+    return code
 
 
 @contextmanager

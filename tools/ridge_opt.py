@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ridgeline.tools.exits import run_command
+from ridgeline.tools.exits import run_short_command
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return run_command("ridge-opt", "ridgeline.tools.opt_command", arguments)
+    return run_short_command("ridge-opt", "ridgeline.tools.opt_command", arguments)
