@@ -10,7 +10,8 @@ from support import opinfo
 def test_samples_agree_with_eager(device):
     ops = "addmm", "cumsum", "div", "gather", "layer_norm", "pad", "softmax", "topk"
     batch = opinfo.sample(opinfo.cases(ops, device), count=16, seed=0)
-    verdicts, _ = opinfo.check(batch, device)
+    verdicts, in_eager = opinfo.check(batch, device)
+    assert not in_eager
     assert dict(zip(batch, verdicts, strict=True)) == dict.fromkeys(batch)
 
 
