@@ -7,9 +7,11 @@ INSTALLED := .venv/.installed
 demo: $(INSTALLED)
 	"$(BIN)/python" examples/demo.py
 
+# Two workers fill two cores, so the threads of NumPy and PyTorch would only spin.
+test: export OMP_NUM_THREADS := 1
 test: $(INSTALLED)
 	"$(BIN)/lit" --workers=2 --succinct --verbose --show-unsupported test
-	"$(BIN)/pytest" --numprocesses=2 --dist=loadscope
+	"$(BIN)/pytest" --numprocesses=2 --dist=loadscope --no-loadscope-reorder
 	"$(BIN)/pytest" --numprocesses=2 --dist=loadscope test/amd
 
 test-long: $(INSTALLED)
@@ -48,6 +50,7 @@ lint: $(INSTALLED)
 		ridgeline ../../examples/demo.py
 	cd build/layout && "$(BIN)/lint-imports" --no-cache ../../pyproject.toml
 
+# Needs the `torch` extra.
 check-wheel: $(INSTALLED)
 	bash .ci/check-wheel
 

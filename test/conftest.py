@@ -16,6 +16,9 @@ sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__fi
 os.environ.setdefault("RIDGELINE_TEST_OPS_CACHE", os.environ.get("RIDGELINE_CACHE", ""))
 os.environ["RIDGELINE_CACHE"] = "off"
 
+# Imports and traces make many objects and little garbage.
+gc.set_threshold(100_000)
+
 
 def pytest_collection_finish():
     # Or each full collection would walk all that PyTorch and transformers have imported.
