@@ -54,7 +54,9 @@ lint: $(INSTALLED)
 check-wheel: $(INSTALLED)
 	bash .ci/check-wheel
 
-$(INSTALLED): pyproject.toml
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml | .venv/bin/pip
 	"$(BIN)/pip" install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
