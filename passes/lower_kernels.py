@@ -30,6 +30,7 @@ from ridgeline.passes.fusion.padding import gather_padding
 from ridgeline.passes.fusion.subgraphs import regroup
 from ridgeline.passes.lowering.bounds import bound_gathers
 from ridgeline.passes.lowering.flow_executables import expand_call
+from ridgeline.passes.lowering.functions import fix_functions
 from ridgeline.passes.lowering.iree_fixes import (
     fix_attention,
     keep_workloads_distinct,
@@ -105,6 +106,7 @@ def run(module: ir.Operation, options: Options, units: list[Specification] | Non
         for (name, _), export in exports.items():
             if name in still_called:
                 bound_gathers(export)
+                fix_functions(export)
                 fix_attention(export, options.target)
                 if options.target.backend in ("cuda", "hip"):
                     skip_empty_grids(export)

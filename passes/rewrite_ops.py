@@ -14,6 +14,7 @@ from ridgeline.passes.frontend import (  # noqa: F401  They fill the table.
     extrema,
     integers,
     jagged,
+    numbers,
     onnx,
     onnx_attention,
     ordering,
@@ -26,7 +27,7 @@ from ridgeline.passes.options import Options
 
 NAME = "ridge-rewrite-ops"
 # A program whose bytes hold one of these may have work here, even without an op that has a rule.
-SIGNS = (*arguments.SIGNS, *integers.SIGNS)
+SIGNS = (*arguments.SIGNS, *integers.SIGNS, *numbers.SIGNS)
 
 
 def run(module: ir.Operation, options: Options) -> None:
@@ -36,6 +37,7 @@ def run(module: ir.Operation, options: Options) -> None:
                 with ir.InsertionPoint(op), op.location:
                     _rewrite(op)
         integers.mend(module)
+        numbers.mend(module)
         arguments.mend(module)
 
 

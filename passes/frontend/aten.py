@@ -6,6 +6,7 @@ from typing import Any
 
 from ridgeline.passes.frontend.table import Op, Replacement, op_rule, rule
 from ridgeline.passes.frontend.tensors import (
+    BOOL,
     F32,
     F64,
     HALVES,
@@ -257,13 +258,9 @@ for _name in ("max", "min"):
 @op_rule("aten.floor_divide", "aten.floor_divide.Scalar")
 def _floor_divide(op: Op) -> Replacement:
     """IREE takes the floor of the rounded quotient, which is one too many for 1 // 0.1."""
-    left, right, *mode = op.arguments
-    result = op.results[0]
-    if mode not in ([], ["floor"]) or result is None or result.dtype not in (*HALVES, F32, F64):
+    if op.arguments[2:] not in ([], ["floor"]) or (operands := _float_operands(op)) is None:
         return None
-    wide = F64 if result.dtype == F64 else F32
-    left = left.to(wide)
-    right = right.to(wide) if isinstance(right, Tensor) else full([], right, wide)
+    (left, right), wide = operands, operands[0].dtype
     # Signs are compared, since the excess over a large divisor would underflow.
     body = """%zero = arith.constant 0.0 : {0}
         %one = arith.constant 1.0 : {0}
@@ -283,6 +280,45 @@ def _floor_divide(op: Op) -> Replacement:
         %has_no_floor = arith.andi %is_not_finite, %divides : i1
         %y = arith.select %has_no_floor, %nan_if_infinite, %floor : {0}"""
     return elementwise((left / right).apply("floor"), wide, body.format(wide), a=left, b=right)
+
+
+@op_rule("aten.fmod.Tensor", "aten.fmod.Scalar")
+def _fmod(op: Op) -> Replacement:
+    """IREE subtracts a multiple of the rounded quotient, which leaves little of a large number."""
+    if (operands := _float_operands(op)) is None:
+        return None
+    left, right = operands
+    return elementwise(left, left.dtype, f"%y = arith.remf %x, %b : {left.dtype}", b=right)
+
+
+def _float_operands(op: Op) -> tuple[Tensor, Tensor] | None:
+    """The first two, in the type that PyTorch computes in, if that is a float."""
+    (left, right, *_), result = op.arguments, op.results[0]
+    if result is None or result.dtype not in (*HALVES, F32, F64):
+        return None
+    wide = F64 if result.dtype == F64 else F32
+    return left.to(wide), right.to(wide) if isinstance(right, Tensor) else full([], right, wide)
+
+
+_FILL_VALUE_AT = {"aten.full": 1, "aten.full_like": 1, "aten.new_full": 2, "aten.scalar_tensor": 0}
+
+
+@op_rule(*_FILL_VALUE_AT)
+def _fill_with_a_flag(op: Op) -> Replacement:
+    """IREE keeps only the number's lowest bit."""
+    arguments, at, result = list(op.arguments), _FILL_VALUE_AT[op.name], op.results[0]
+    if result is None or result.dtype != BOOL or type(arguments[at]) not in (int, float):
+        return None
+    arguments[at] = int(bool(arguments[at]))
+    return aten(op.name.removeprefix("aten."), *arguments, result=result)
+
+
+@rule("aten.eq.Tensor")
+def equal(left: Tensor, right: Tensor) -> Replacement:
+    """IREE takes a tensor to equal itself, so that `isfinite` would hold for NaN."""
+    if left.type != right.type or left.dtype not in (*HALVES, F32, F64):
+        return None
+    return left.compare("ne", right).apply("logical_not")
 
 
 @rule("aten.reciprocal")

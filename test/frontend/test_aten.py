@@ -249,3 +249,21 @@ def test_a_masked_index_counts_from_the_end(assert_as_eager):
 
     mask, index = torch.tensor([True, True, False, False]), torch.tensor([-1, 2, 99, -99])
     assert_as_eager(gather, torch.arange(5.0), mask, index, dynamic=True)
+
+
+def test_numbers_are_rounded_to_nearest(assert_as_eager):
+    def with_numbers(x, image):
+        resized = (F.interpolate(image, 6), F.interpolate(image, 5, mode="nearest-exact"))
+        flags = torch.full((2,), 6, dtype=torch.bool), torch.full_like(x > 0, 0.5)
+        return x == 0.1, x > 0.1, (x * 0.1 * 100).floor(), *resized, *flags
+
+    assert_as_eager(with_numbers, torch.tensor([0.1, 1, 3]), torch.arange(4.0).view(1, 1, 4))
+
+
+def test_powers_angles_and_remainders_over_their_whole_domains(assert_as_eager):
+    def functions(x, large):
+        column = x[:, None]
+        return column**x, column.atan2(x), column.fmod(x), large.fmod(3), x.isfinite()
+
+    x = torch.tensor([nan, inf, -inf, 0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -2.5])
+    assert_as_eager(functions, x, torch.tensor([1e10, -1e10]))
