@@ -20,6 +20,7 @@ _VOCABULARIES = (30528, 32000)
 _RECOMMENDER_WIDTHS = (16, 64, 128, 256, 480, 512, 1024, 1536, 2048, 3456)
 _HALVES = ("f16", "bf16")
 _FLOATS = (*_HALVES, "f32")
+_LAYER_EPILOGUES = ("bias", "bias_relu", "norm_residual_relu")
 _ONCE: Sequence[Parameters] = ({},)
 
 
@@ -87,6 +88,13 @@ def static_gemm(random: Random) -> _Drawn:
     return "gemm", {**_plain(random), **options}, _ONCE
 
 
+def odd_gemm(random: Random) -> _Drawn:
+    """Its rows do not start on 4 bytes."""
+    layer = random.choice([_transformer, _diode, _diode, _weight_gradient])(random)
+    odd = {"n": layer["n"], "k": layer["k"] | 1, **_gemm_options(random)}
+    return "gemm", {**odd, "dynamic": "m"}, [{"m": _rows(random, 4, 8192)} for _ in range(5)]
+
+
 def few_rows(random: Random) -> _Drawn:
     options = {"precision": "bf16", "epilogue": random.choice(["none", "residual"])}
     m = random.choice([1, 1, 1, 2, 4, 8, 8, 12, 16])
@@ -116,11 +124,21 @@ def convolution(random: Random) -> _Drawn:
     layer: Parameters = {
         **{"channels": channels, "filters": filters, "size": size, "kernel": kernel},
         **{"stride": stride, "padding": "0" if kernel == stride else "half"},
-        "epilogue": random.choice(["bias", "bias_relu", "norm_residual_relu"]),
+        "epilogue": random.choice(_LAYER_EPILOGUES),
     }
     if (kernel, stride) == (1, 1):
         layer = {**layer, "filters": max(int(filters * random.choice([0.25, 1, 4])) // 8, 1) * 8}
     return _batches("conv", layer, random)
+
+
+def pointwise(random: Random) -> _Drawn:
+    """Into or out of an inverted residual block: many pixels, and few channels."""
+    size = random.choice([7, 14, 20, 28, 28, 40, 56, 56, 80, 112])
+    narrow = 8 * math.ceil(150 / size * 2 ** random.uniform(-1, 1))
+    channels, filters = random.sample([narrow, narrow * random.randint(2, 6)], 2)
+    layer: Parameters = {"channels": channels, "filters": filters, "size": size, "kernel": 1}
+    epilogue = random.choice(_LAYER_EPILOGUES)
+    return _batches("conv", {**layer, "padding": "0", "epilogue": epilogue}, random)
 
 
 def window(random: Random) -> _Drawn:
@@ -128,6 +146,7 @@ def window(random: Random) -> _Drawn:
     layer: Parameters = {"channels": _channels(random, 5000 / size), "size": size}
     if random.random() < 0.7:
         kernel, stride = random.choice([(3, 1), (3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 1)])
+        layer = {**layer, "epilogue": random.choice(_LAYER_EPILOGUES)}
         return _batches("depthwise", {**layer, "kernel": kernel, "stride": stride}, random)
     kernel, stride = random.choice([(2, 2), (3, 2), (3, 1)])
     kind = random.choice(["max", "max", "average"])
@@ -190,15 +209,13 @@ def reduction(random: Random) -> _Drawn:
 
 def scan(random: Random) -> _Drawn:
     options = {"precision": random.choice(["f32", "bf16", "i64"]), "over": random.choice("nnnm")}
-    return "scan", {**options, **_matrix(random, longest=2**22)}, _ONCE
+    return _by_rows("scan", options, random, longest=2**22)
 
 
 def sort(random: Random) -> _Drawn:
     options = {"precision": random.choice(["f32", "f32", "bf16", "i32"])}
-    sizes = _matrix(random, longest=2**20, most=2**23)
-    if random.random() < 0.5:
-        return "sort", {**options, **sizes}, _ONCE
-    return "topk", {**options, **sizes, "k": _rows(random, 2, 512)}, _ONCE
+    name, kept = random.choice([("sort", {}), ("topk", {"k": _rows(random, 2, 512)})])
+    return _by_rows(name, {**options, **kept}, random, longest=2**20, most=2**23)
 
 
 def scatter(random: Random) -> _Drawn:
@@ -210,7 +227,7 @@ def scatter(random: Random) -> _Drawn:
 def bag(random: Random) -> _Drawn:
     table: Parameters = {"r": 2**17, "n": random.choice([16, 32, 64, 96, 128, 256])}
     options = {"mode": random.choice(["sum", "mean", "weighted"]), "dynamic": "bk"}
-    bags = [{"b": _rows(random, 64, 2**15), "k": _rows(random, 2, 80)} for _ in range(4)]
+    bags = [{"b": _rows(random, 64, 2**15), "k": _rows(random, 2, 80)} for _ in range(8)]
     return "jagged_bag", {**table, **options}, bags
 
 
@@ -248,11 +265,13 @@ def _batches(name: str, layer: Parameters, random: Random) -> _Drawn:
     return name, {**layer, "dynamic": "batch"}, [{"batch": _rows(random, *r)} for r in ranges]
 
 
-def _by_rows(name: str, options: Parameters, random: Random) -> _Drawn:
-    sizes = _matrix(random)
+def _by_rows(
+    name: str, options: Parameters, random: Random, longest: int = 2**16, most: int = 2**26
+) -> _Drawn:
+    sizes = _matrix(random, longest, most)
     if random.random() < 0.75:
         return name, {**options, **sizes}, _ONCE
-    rows = [{"m": max(_rows(random, 2**12, 2**26) // sizes["n"], 1)} for _ in range(4)]
+    rows = [{"m": max(_rows(random, 2**12, most) // sizes["n"], 1)} for _ in range(4)]
     return name, {**options, **sizes, "dynamic": "m"}, rows
 
 
