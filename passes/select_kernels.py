@@ -134,6 +134,7 @@ class Selection:
             must_be_ours=not is_whole and group.principal in self._cores.unfused,
             cold_bytes=self._cold.bytes_read_by(group).evaluate(assumed),
             follows=group.sites[0] is not self._first[group.leader.function],
+            knows_sizes=all(symbol.name in assumed.given for symbol in group.dispatch.symbols),
         )
 
     def settle_costs(self, group: Group, candidate: Candidate) -> Size:

@@ -91,6 +91,9 @@ class Ranker(Protocol):
     def ranks(self, estimator: Estimator) -> bool:
         """Whether it chooses among this estimator's schedules better than the family does."""
 
+    def knows(self, estimator: Estimator, schedule: Any) -> bool:
+        """Whether a model that `ranks` has seen times of each of the schedule's settings."""
+
 
 def slower(*times: Floats, overlap: float) -> Floats:
     """No limit hides another completely. The larger the `overlap`, the more the tightest does."""

@@ -66,7 +66,7 @@ class Request:
 
     Work that `must_be_ours` is not to be declined for IREE's sake. So many `cold_bytes` of its
     operands cannot be in the L2 cache. One that `follows` another kernel can start as that ends.
-    `supposed` has values for whole formulas, such as M.
+    `supposed` has values for whole formulas, such as M. If it `knows_sizes`, the user gave them.
     """
 
     target: Target
@@ -76,6 +76,7 @@ class Request:
     must_be_ours: bool = False
     cold_bytes: int = 0
     follows: bool = False
+    knows_sizes: bool = False
     supposed: Mapping[Size, int] = field(default_factory=dict)
 
     def expected(self, formula: SizeLike) -> int:
@@ -278,7 +279,7 @@ class Family(ABC, Generic[Problem, Schedule]):
 class RuledFamily(Family[Problem, Schedule]):
     """Its schedules are right, or fast, only at sizes that no one size tells apart.
 
-    So rules give each regime one schedule. For static sizes, a ranker may take any other instead.
+    So rules give each regime one schedule. Where the sizes are known, a ranker may take another.
     """
 
     @abstractmethod

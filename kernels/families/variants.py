@@ -1,12 +1,12 @@
 """Chooses among any family's schedules: one for static sizes, and a few that cover dynamic ones."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
 import numpy as np
 
 from ridgeline.errors import Declined
-from ridgeline.ir.sizes import Size, less, size, total
+from ridgeline.ir.sizes import Size, Symbol, less, size, total
 from ridgeline.kernels.families.estimates import Floats
 from ridgeline.kernels.families.family import Family, Problem, Regime, Request, Schedule, Variant
 
@@ -16,6 +16,8 @@ _WORST_CASE_WEIGHT = 16
 _SAMPLE_SIZES = sorted({*(2**i for i in range(3, 17)), *(3 * 2**i for i in range(6, 12))})
 # A rule has held on more problems than the ranker has seen, so it gives way only to a clear gain.
 _LEAST_GAIN_OVER_A_RULE = 1.02
+# What its replacement may lose, in calls that are so many times the size of the expected one.
+_MOST_REGRET, _OTHER_SCALES = 1.25, (1 / 32, 32, 1024)
 
 
 def choose_variants(
@@ -53,10 +55,26 @@ def by_time(
     return [schedules[number] for number in times_us.argsort(kind="stable")]
 
 
-def overrule(times_us: Floats, usual: int) -> int:
-    """Which of these schedules to take, where a rule gives the `usual` one."""
-    best = int(times_us.argmin())
-    return best if times_us[best] * _LEAST_GAIN_OVER_A_RULE < times_us[usual] else usual
+def overrule(times_us: Floats, usual: int, elsewhere_us: Iterable[Floats] = ()) -> int:
+    """Which of these schedules to take, where a rule gives the `usual` one.
+
+    `elsewhere_us` has their times in the `other_calls`, and is read only as far as it matters.
+    """
+    is_fit = times_us * _LEAST_GAIN_OVER_A_RULE < times_us[usual]
+    for others_us in elsewhere_us if is_fit.any() else ():
+        is_fit &= others_us < _MOST_REGRET * others_us[usual]
+    return int(np.where(is_fit, times_us, np.inf).argmin()) if is_fit.any() else usual
+
+
+def other_calls(symbols: Collection[Symbol], when: Size, request: Request) -> list[Request]:
+    """Much smaller and larger ones than is expected, in which a variant would run too."""
+    calls = (
+        request.assuming(
+            {s: max(round(request.assumed(s) * scale ** (1 / len(symbols))), 1) for s in symbols}
+        )
+        for scale in _OTHER_SCALES
+    )
+    return [call for call in calls if call.expected(when)] if symbols else []
 
 
 def cover(measure: Size, times_us: Sequence[Floats], most: int) -> dict[int, Size]:

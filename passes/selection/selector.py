@@ -13,7 +13,12 @@ from ridgeline.kernels.families.estimates import Floats
 from ridgeline.kernels.families.family import Family, Launch, Request, RuledFamily, Variant
 from ridgeline.kernels.families.registry import FAMILIES, find_family
 from ridgeline.kernels.families.snapshots import Match, find_match
-from ridgeline.kernels.families.variants import choose_variants, expected_variant, overrule
+from ridgeline.kernels.families.variants import (
+    choose_variants,
+    expected_variant,
+    other_calls,
+    overrule,
+)
 from ridgeline.passes.lowering.launches import interfaces
 from ridgeline.passes.options import Options
 from ridgeline.ranker.model import Ranker, read_ranker
@@ -46,17 +51,19 @@ class Candidate:
     @cached_property
     def refined(self) -> "Candidate":
         """With the ranker's schedule in place of a rule's. Fusion does not wait for that search."""
-        space = self.space
-        if (
-            not isinstance(self.family, RuledFamily)
-            or space.dispatch.symbols
-            or not space.is_ranked
-        ):
+        space, request = self.space, self.space.request
+        if not (isinstance(self.family, RuledFamily) and request.knows_sizes and space.is_ranked):
             return self
-        schedules = [*dict.fromkeys((self.variants[0].schedule, *space.schedules()))]
-        if chosen := overrule(space.times_us(schedules), usual=0):
+        variants, ruled = list(self.variants), self.variants[self.expected]
+        if not space.is_known(ruled.schedule):
+            return self
+        schedules = [*dict.fromkeys((ruled.schedule, *filter(space.is_known, space.schedules())))]
+        calls = other_calls(space.dispatch.symbols, ruled.when, request)
+        elsewhere_us = (replace(space, request=call).times_us(schedules) for call in calls)
+        if chosen := overrule(space.times_us(schedules), 0, elsewhere_us):
+            variants[self.expected] = Variant(schedules[chosen], ruled.when)
             with suppress(Declined):
-                return replace(space.candidate([Variant(schedules[chosen])]), chosen_by="ranker")
+                return replace(space.candidate(variants), chosen_by="ranker")
         return self
 
 
@@ -77,6 +84,10 @@ class SearchSpace:
     def is_ranked(self) -> bool:
         ranker = self.request.ranker
         return ranker is not None and ranker.ranks(self.family.estimator(self.problem))
+
+    def is_known(self, schedule: Any) -> bool:
+        ranker = self.request.ranker
+        return ranker is not None and ranker.knows(self.family.estimator(self.problem), schedule)
 
     def choose(self) -> Sequence[Variant[Any]]:
         return choose_variants(self.family, self.problem, self.request)

@@ -44,6 +44,12 @@ def settings_of(schedule: Any) -> Settings:
     return {name: getattr(schedule, own) for name, own in _field_names(type(schedule)).items()}
 
 
+def unusual_settings_of(schedule: Any) -> Settings:
+    """Those that do not have their defaults."""
+    values = ((each, getattr(schedule, each.name)) for each in dataclasses.fields(schedule))
+    return {each.metadata["stored_as"]: value for each, value in values if value != each.default}
+
+
 def schedule_of(kind: type[Schedule], settings: Settings) -> Schedule:
     names = _field_names(kind)
     if unknown := settings.keys() - names.keys():

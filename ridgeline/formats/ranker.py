@@ -29,7 +29,7 @@ class Model:
     """What was learnt for the estimator of this `name`: its constants, and networks of `layers`.
 
     They see the logarithms of `features`, but for the `linear` ones. If it `ranks`, it may overrule
-    a family's rules.
+    a family's rules, but only among schedules whose `settings` it has seen, or that have defaults.
     """
 
     name: str
@@ -38,6 +38,7 @@ class Model:
     linear: tuple[str, ...] = ()
     layers: int = 0
     ranks: bool = False
+    settings: Mapping[str, tuple[bool | int | str, ...]] | None = None
 
 
 @dataclass(frozen=True)

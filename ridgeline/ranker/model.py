@@ -6,10 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from ridgeline.errors import RidgelineError
+from ridgeline.formats.picks import unusual_settings_of
 from ridgeline.formats.ranker import Header, Networks, read_arrays
 from ridgeline.kernels.families.estimates import Estimator, Features, Floats
 from ridgeline.targets.gpus import Target
@@ -31,6 +33,11 @@ class Ranker:
 
     def ranks(self, estimator: Estimator) -> bool:
         return estimator.name in self._models and self._models[estimator.name].ranks
+
+    def knows(self, estimator: Estimator, schedule: Any) -> bool:
+        seen = self._models[estimator.name].settings
+        unusual = unusual_settings_of(schedule).items()
+        return seen is None or all(_is_among(value, seen.get(name, ())) for name, value in unusual)
 
     def times_us(self, estimator: Estimator, features: Features, target: Target) -> Floats:
         estimates_us = self._fitted(estimator).times_us(features, target)
@@ -66,11 +73,19 @@ def scaled(rows: Floats, low: Floats, high: Floats) -> Floats:
     return np.asarray((2 * rows.clip(low, high) - low - high) / span, np.float32)
 
 
+def activations(networks: Networks, values: Floats) -> list[Floats]:
+    """The scaled `values`, and then each layer's outputs in every network."""
+    layers = [values]
+    for weights, biases in zip(networks.weights, networks.biases, strict=True):
+        layers.append(layers[-1] @ weights + biases[:, None])
+        if len(layers) <= len(networks.weights):
+            np.maximum(layers[-1], 0, out=layers[-1])
+    return layers
+
+
 def factors(networks: Networks, rows: Floats) -> Floats:
     """Each row's time over its estimate."""
-    values = scaled(rows, networks.low, networks.high)
-    for layer, (weights, biases) in enumerate(zip(networks.weights, networks.biases, strict=True)):
-        values = (np.maximum(values, 0) if layer else values) @ weights + biases[:, None]
+    values = activations(networks, scaled(rows, networks.low, networks.high))[-1]
     mean, spread = values[..., 0].mean(axis=0), values[..., 0].std(axis=0)
     logs = mean / (1 + (spread / _DOUBT) ** 2) + np.minimum(spread, _MOST_CAUTION)
     return np.asarray(np.exp(logs.clip(-_LARGEST_CORRECTION, _LARGEST_CORRECTION)), float)
@@ -91,6 +106,12 @@ def _gives_a_number(networks: Networks, features: int) -> bool:
         probe = factors(networks, np.zeros((1, features)))
         return probe.shape == (1,) and bool(np.isfinite(probe).all())
     return False
+
+
+def _is_among(value: Any, seen: Sequence[Any]) -> bool:
+    """A number may also lie between them."""
+    is_number = bool(seen) and not isinstance(value, str)
+    return bool(min(seen) <= value <= max(seen)) if is_number else value in seen
 
 
 def _check_names(stored: Collection[str], known: Collection[str], estimator: Estimator) -> None:

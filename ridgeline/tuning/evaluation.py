@@ -10,7 +10,7 @@ import numpy as np
 
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.ranker import Header
-from ridgeline.kernels.families.estimates import Floats
+from ridgeline.kernels.families.estimates import Features, Floats
 from ridgeline.kernels.families.variants import overrule
 from ridgeline.ranker.model import Ranker
 from ridgeline.tuning.examples import Example, Examples
@@ -96,7 +96,7 @@ def outcome(ranker: Ranker, rivals: Sequence[Example]) -> Outcome:
     """Of a choice among the timed schedules of these families, for one problem."""
     predictions, choices, start = [], [], 0
     for example in rivals:
-        predictions.append(times_us := _predict(ranker, example))
+        predictions.append(times_us := _predict(ranker, example, example.features))
         choices.append(start + _choose(ranker, example, times_us))
         start += len(times_us)
     predicted_us = np.concatenate(predictions)
@@ -117,13 +117,18 @@ def share_of_best(times_us: Floats, scores_us: Floats, measured: Sequence[int]) 
     return float(scores_us[times_us.argmin()] / scores_us[winner])
 
 
-def _predict(ranker: Ranker, example: Example) -> Floats:
-    own_us = ranker.times_us(example.estimator, example.features, example.target)
-    return np.broadcast_to(own_us + example.features.other_us, example.times_us.shape)
+def _predict(ranker: Ranker, example: Example, features: Features) -> Floats:
+    own_us = ranker.times_us(example.estimator, features, example.target)
+    return np.broadcast_to(own_us + features.other_us, example.times_us.shape)
 
 
 def _choose(ranker: Ranker, example: Example, times_us: Floats) -> int:
     if example.usual is None:
         return int(times_us.argmin())
-    may_overrule = example.is_static and ranker.ranks(example.estimator)
-    return overrule(times_us, example.usual) if may_overrule else example.usual
+    if not ranker.ranks(example.estimator):
+        return example.usual
+    is_known = np.array([ranker.knows(example.estimator, each) for each in example.schedules])
+    if not is_known[example.usual]:
+        return example.usual
+    elsewhere_us = (_predict(ranker, example, each) for each in example.elsewhere)
+    return overrule(np.where(is_known, times_us, np.inf), example.usual, elsewhere_us)

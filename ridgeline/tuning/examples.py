@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ridgeline.formats.picks import schedule_of
 from ridgeline.formats.records import Records, Surveyed
 from ridgeline.kernels.families.estimates import Estimator, Features, Floats
 from ridgeline.kernels.families.family import RuledFamily
-from ridgeline.kernels.families.variants import choose_variants, expected_variant
+from ridgeline.kernels.families.variants import choose_variants, expected_variant, other_calls
 from ridgeline.measure.operators import problem_of
 from ridgeline.measure.operators.operator import Operator
 from ridgeline.passes.options import Options
@@ -27,17 +28,19 @@ class Example:
     """One family's schedules for one problem, in one state of the cache. Each has a row.
 
     `times_us` is what a search sees, and `scores_us` the second timing where there was one. A
-    family's rules give the `usual` row, which a ranker can overrule only if it `is_static`.
+    family's rules give the `usual` row, and then `elsewhere` has the features in its other calls.
     """
 
     problem: Operator
     is_cold: bool
     target: Target
     estimator: Estimator
+    schedules: Sequence[Any]
     features: Features
     times_us: Floats
     scores_us: Floats
     usual: int | None = None
+    elsewhere: Sequence[Features] = ()
     is_static: bool = False
 
 
@@ -97,19 +100,22 @@ def _of_problem(surveyed: Surveyed, records: Records, subject: Subject) -> Itera
             raise RidgelineError(
                 f"the records are of schedules that {kernel} does not have; collect them again"
             ) from None
-        usual = None
+        usual, calls = None, []
         if isinstance(family, RuledFamily):
             ruled = expected_variant(choose_variants(family, space.problem, request), request)
             usual = schedules.index(ruled.schedule) if ruled.schedule in schedules else None
+            calls = other_calls(subject.dispatch.symbols, ruled.when, request)
         yield Example(
             problem_of(surveyed),
             surveyed.is_cold,
             request.target,
             family.estimator(space.problem),
+            schedules,
             family.features(space.problem, schedules, request),
             times_us[rows],
             scores_us[rows],
             usual,
+            [family.features(space.problem, schedules, call) for call in calls],
             is_static=not subject.dispatch.symbols,
         )
 

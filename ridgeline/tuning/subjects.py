@@ -67,7 +67,7 @@ def _read(
         for name, found in outcomes.items():
             if name in named and all(isinstance(outcome, Candidate) for _, outcome in found):
                 group, _ = max(found, key=lambda pair: pair[1].time_us)
-                request = replace(selection.request(group), follows=False)
+                request = replace(selection.request(group), follows=False, knows_sizes=True)
                 lifted = extract(module, group) if len(found) > 1 else None
                 for problem in named[name]:
                     given = _symbols(problem) if group.dispatch.symbols else {}

@@ -14,7 +14,7 @@ from ridgeline.measure.operators.gemm import Gemm
 from ridgeline.measure.operators.operator import Operator, Parameters
 from ridgeline.tuning import survey_draws as draws
 
-_HELD_OUT_ONE_IN = 5
+_FOLDS = 5
 _MOST_FLOPS = 3e11
 _MOST_BYTES = 2**29
 _MOST_RESULT_ELEMENTS = 2**26
@@ -75,15 +75,19 @@ def draw_problems(count: int, seed: int, studies: Sequence[Study]) -> dict[Opera
 
 
 def is_held_out(problem: Operator) -> bool:
-    """Goes by the shape alone, so no layout or type of a held-out shape is ever trained on.
+    return fold_of(problem) == 0
 
-    Nor is another batch of a held-out layer, unless all its sizes are dynamic.
+
+def fold_of(problem: Operator) -> int:
+    """Goes by the shape alone, so all layouts and types of a shape are in one fold.
+
+    So is every batch of a layer, unless all its sizes are dynamic.
     """
     sizes = problem.sizes[1:] or problem.sizes
     if problem.parameters.get("dynamic", "all") == "all":
         sizes = ("m", "n", "k") if isinstance(problem, Gemm) else problem.sizes
     shape = "x".join(str(problem.parameters[name]) for name in sizes)
-    return zlib.crc32(shape.encode()) % _HELD_OUT_ONE_IN == 0
+    return zlib.crc32(shape.encode()) % _FOLDS
 
 
 def program_of(problem: Operator, function: str) -> str:

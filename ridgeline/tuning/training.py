@@ -1,18 +1,23 @@
 """Fits each estimator's constants to measurement records, and trains networks on what is left."""
 
-import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 
 from ridgeline.errors import RidgelineError
+from ridgeline.formats.picks import settings_of
 from ridgeline.formats.ranker import Header, Model, Networks
 from ridgeline.kernels.families.estimates import Estimator, Features, Floats
-from ridgeline.ranker.model import Ranker, columns_of, inputs, scaled
+from ridgeline.ranker.model import Ranker, columns_of, inputs
 from ridgeline.targets.gpus import Target
-from ridgeline.tuning.evaluation import standing
+from ridgeline.tuning.evaluation import Outcome, Standing, outcome
 from ridgeline.tuning.examples import Example, Examples, by_estimator
+from ridgeline.tuning.networks import MANY_ROWS, train_networks
+from ridgeline.tuning.survey_problems import fold_of
 
 # Constants keep their physical meaning, and so their worth beyond the records, by staying near
 # their defaults. To change one e-fold costs as much as to have every time off by this share.
@@ -23,13 +28,6 @@ _PRIOR_ROWS = 30
 _OUTLIER = 0.1
 
 _FEWEST_PROBLEMS = 12
-# From so many rows on, the networks are large. Each size has its number of networks and its widths.
-_MANY_ROWS = 10_000
-_LARGE, _SMALL = (6, (64, 64, 64)), (10, (32, 32))
-_WEIGHT_DECAY = 1.2e-2
-# Epochs at each learning rate.
-_LESSONS = ((60, 3e-3), (30, 1e-3), (10, 2e-4))
-_BATCHES = 40
 # What the error of the predicted time weighs against the speed of the choice.
 _ERROR_WEIGHT = 0.2
 
@@ -66,53 +64,72 @@ class _Table:
 
 
 def train(examples: Examples) -> Ranker:
-    """The held-out problems are never fitted, and only decide which of the fits are kept.
-
-    The same records give the same ranker.
-    """
+    """It never looks at the held-out problems. The same records give the same ranker."""
     try:
-        import sklearn  # noqa: F401
+        import scipy  # noqa: F401
     except ImportError:
         raise RidgelineError("training needs: pip install 'ridgeline[train]'") from None
     if not examples.training:
         raise RidgelineError("the records hold only held-out problems; collect more")
-    held_out, models, networks = by_estimator(examples.held_out), [], {}
-    for name, own in by_estimator(examples.training).items():
+    models, networks = [], dict[str, Networks]()
+    for own in by_estimator(examples.training).values():
         if own[0].estimator.constants:
-            fits, networks[name] = _fits(own)
-            models.append(_best(fits, networks[name], held_out.get(name, [])))
-    kept = {model.name: networks[model.name] for model in models if model.layers}
-    return Ranker(Header(examples.arch, examples.device, tuple(models)), kept)
+            fit = _fits(own)[_best_fit(own)]
+            models += fit.header.models
+            networks |= fit.networks
+    return Ranker(Header(examples.arch, examples.device, tuple(models)), networks)
 
 
-def _fits(examples: Sequence[Example]) -> tuple[list[Model], Networks]:
+def cross_validate(examples: Sequence[Example]) -> list[list[Outcome]]:
+    """For each of the `_fits`, how every example fares when its fold is not trained on."""
+    folds, outcomes = np.array([fold_of(e.problem) for e in examples]), []
+    for fold in np.unique(folds):
+        fits = _fits(list(compress(examples, folds != fold)))
+        outcomes += [[outcome(f, [e]) for f in fits] for e in compress(examples, folds == fold)]
+    return [list(each) for each in zip(*outcomes, strict=True)]
+
+
+def _best_fit(examples: Sequence[Example]) -> int:
+    """Its place among the `_fits`."""
+    if len({fold_of(example.problem) for example in examples}) == 1:
+        return 1
+    if sum(len(example.times_us) for example in examples) >= MANY_ROWS:
+        return -1
+    standings = map(Standing.of, cross_validate(examples))
+    return int(np.argmax([each.first - _ERROR_WEIGHT * each.mean_error for each in standings]))
+
+
+def _fits(examples: Sequence[Example]) -> list[Ranker]:
     """From the one that has learnt the least to the one that has learnt the most."""
     targets, estimator = dict.fromkeys(e.target for e in examples), examples[0].estimator
-    tables = [_Table.of([e for e in examples if e.target == target]) for target in targets]
+    by_card = [[e for e in examples if e.target == target] for target in targets]
+    tables = [_Table.of(each) for each in by_card]
     importance = np.concatenate([table.importance for table in tables])
     fitted = _fit_constants(estimator, tables, importance)
-    fits = [Model(estimator.name), Model(estimator.name, fitted.constants)]
-    if len(examples) < _FEWEST_PROBLEMS:
-        return fits, Networks(np.empty(0), np.empty(0), [], [])
-    parts = [table.columns(fitted) for table in tables]
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    names = tuple(name for name, each in columns.items() if np.ptp(each) and name != "other_us")
-    linear = tuple(name for name in names if columns[name].max() <= 8)
-    errors = np.concatenate([table.errors(fitted) for table in tables])
-    networks = _train_networks(inputs(columns, names, linear), errors, importance)
-    learnt = replace(fits[-1], features=names, linear=linear, layers=len(networks.weights))
-    if any(example.usual is not None for example in examples):
-        fits += [learnt, replace(fits[-1], ranks=True)]
-    return [*fits, replace(learnt, ranks=True)], networks
+    plain = Model(estimator.name, fitted.constants)
+    learnt, networks = plain, {}
+    if len(examples) >= _FEWEST_PROBLEMS:
+        parts = [table.columns(fitted) for table in tables]
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        names = tuple(name for name, each in columns.items() if np.ptp(each) and name != "other_us")
+        linear = tuple(name for name in names if columns[name].max() <= 8)
+        errors = np.concatenate([table.errors(fitted) for table in tables])
+        counts = [len(example.times_us) for example in chain(*by_card)]
+        trained = train_networks(inputs(columns, names, linear), errors, importance, counts)
+        learnt = replace(plain, features=names, linear=linear, layers=len(trained.weights))
+        networks = {estimator.name: trained}
+    ranking = replace(learnt, ranks=True, settings=_seen_settings(examples))
+    has_rules = any(example.usual is not None for example in examples)
+    models = Model(estimator.name), plain, *[learnt] * has_rules, ranking
+    return [Ranker(Header("", "", (each,)), networks if each.layers else {}) for each in models]
 
 
-def _best(fits: Sequence[Model], networks: Networks, held_out: Sequence[Example]) -> Model:
-    def merit(model: Model) -> float:
-        own = {model.name: networks} if model.layers else {}
-        found = standing(Ranker(Header("", "", (model,)), own), held_out)
-        return found.first - _ERROR_WEIGHT * found.mean_error
-
-    return max(fits, key=merit) if held_out else fits[1]
+def _seen_settings(examples: Sequence[Example]) -> dict[str, tuple[Any, ...]]:
+    seen = defaultdict(set)
+    for schedule in {schedule for example in examples for schedule in example.schedules}:
+        for name, value in settings_of(schedule).items():
+            seen[name].add(value)
+    return {name: tuple(sorted(values)) for name, values in seen.items()}
 
 
 def _fit_constants(estimator: Estimator, tables: Sequence[_Table], importance: Floats) -> Estimator:
@@ -133,39 +150,3 @@ def _fit_constants(estimator: Estimator, tables: Sequence[_Table], importance: F
     fit = least_squares(misfits, np.zeros(len(names)), bounds=(-2, 2), ftol=1e-3)
     rounded = {name: float(f"{value:.4g}") for name, value in changed(fit.x).constants.items()}
     return replace(estimator, **rounded)  # type: ignore[arg-type]
-
-
-def _train_networks(rows: Floats, errors: Floats, importance: Floats) -> Networks:
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.neural_network import MLPRegressor
-
-    low, high, batch = (
-        rows.min(axis=0),
-        rows.max(axis=0),
-        min(max(len(rows) // _BATCHES, 32), 256, len(rows)),
-    )
-    count, widths = _LARGE if len(rows) >= _MANY_ROWS else _SMALL
-    networks = [
-        MLPRegressor(
-            hidden_layer_sizes=widths,
-            alpha=_WEIGHT_DECAY,
-            batch_size=batch,
-            tol=0,
-            n_iter_no_change=10**6,
-            warm_start=True,
-            random_state=seed,
-        )
-        for seed in range(count)
-    ]
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        for network in networks:
-            for epochs, rate in _LESSONS:
-                network.set_params(max_iter=epochs, learning_rate_init=rate)
-                network.fit(scaled(rows, low, high), errors.astype("f4"), sample_weight=importance)
-
-    # Half precision halves the file, and changes no time by a thousandth.
-    weights, biases = (
-        [np.stack(layer).astype("f2") for layer in zip(*parts, strict=True)]
-        for parts in ([n.coefs_ for n in networks], [n.intercepts_ for n in networks])
-    )
-    return Networks(low, high, weights, biases)
