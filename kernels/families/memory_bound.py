@@ -1,5 +1,6 @@
 """The predicted time of kernels without matrix products. Each family only counts its `Work`."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -49,7 +50,13 @@ def work_features(
 ) -> Features:
     def row(work: Work) -> dict[str, float]:
         counts = {name: count for name, count in vars(work).items() if name != "traits"}
-        return {**counts, "cold_share": request.cold_share(work.read_bytes), **work.traits}
+        per_unit = max(work.workgroups, 1) / request.target.compute_units
+        return {
+            **counts,
+            "cold_share": request.cold_share(work.read_bytes),
+            "unit_fill": per_unit / math.ceil(per_unit),
+            **work.traits,
+        }
 
     return Features.of_rows(map(row, map(work_of, schedules)), **vars(settings(schedules)) | shared)
 
@@ -88,12 +95,12 @@ class MemoryBound(Estimator):
         unwritten = np.minimum(f.written_bytes / 2, self.unwritten_room * target.l2_bytes)
         per_unit = np.maximum(f.workgroups, 1) / target.compute_units
         fill = np.minimum(per_unit * self.shares_per_unit, 1)
+        unit_fill = per_unit / np.ceil(per_unit)
         busy = slower(
             missed * (traffic - unwritten) / (rate * self.bandwidth * fill),
             (traffic / self.cache_bandwidth + f.cached_bytes / self.reread_bandwidth)
             / (rate * fill),
-            f.instructions
-            / (instructions_per_us(target) * self.issue_rate * np.minimum(per_unit, 1)),
+            f.instructions / (instructions_per_us(target) * self.issue_rate * unit_fill),
             per_unit * self.workgroup_start * target.launch_us,
             overlap=self.overlap,
         )

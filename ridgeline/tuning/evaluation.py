@@ -75,8 +75,9 @@ def evaluate(ranker: Ranker, examples: Examples) -> Evaluation:
         raise RidgelineError(f"the ranker is for {ranker.header.arch}, and not for {examples.arch}")
     kinds, rivals = defaultdict(list), defaultdict(list)
     for example in examples.held_out:
-        is_bound = example.usual is not None and not example.is_static
-        kinds[example.estimator.name + ", dynamic" * is_bound].append(example)
+        if len(example.times_us) > 1:
+            is_apart = example.is_ruled and not example.is_static
+            kinds[example.estimator.name + ", dynamic" * is_apart].append(example)
         rivals[example.problem, example.is_cold, example.target].append(example)
 
     def standings(judged: Ranker) -> dict[str, Standing]:

@@ -42,6 +42,12 @@ class Example:
     usual: int | None = None
     elsewhere: Sequence[Features] = ()
     is_static: bool = False
+    is_ruled: bool = False
+
+    @property
+    def can_be_judged(self) -> bool:
+        """Not if today's rules give a schedule that was never timed."""
+        return self.usual is not None or not self.is_ruled
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ def read_examples(surveys: Sequence[Records]) -> Examples:
         arch,
         " and ".join(dict.fromkeys(records.setting.device for records in surveys)),
         training=[example for example in examples if not is_held_out(example.problem)],
-        held_out=[example for example in examples if is_held_out(example.problem)],
+        held_out=[e for e in examples if is_held_out(e.problem) and e.can_be_judged],
     )
 
 
@@ -91,8 +97,9 @@ def _of_problem(surveyed: Surveyed, records: Records, subject: Subject) -> Itera
         rows = [row for row, number in enumerate(surveyed.picks) if picks[number].kernel == kernel]
         try:
             space = selector.space_of(kernel, subject.dispatch, request)
+            regimes = space.family.regimes(space.problem, request)
         except Declined:
-            continue  # Its dispatches are now fused otherwise.
+            continue  # The family is never chosen for it, or it is now fused otherwise.
         family, stored = space.family, (picks[surveyed.picks[row]].schedule for row in rows)
         try:
             schedules = [schedule_of(family.schedule_type, settings) for settings in stored]
@@ -102,21 +109,25 @@ def _of_problem(surveyed: Surveyed, records: Records, subject: Subject) -> Itera
             ) from None
         usual, calls = None, []
         if isinstance(family, RuledFamily):
-            ruled = expected_variant(choose_variants(family, space.problem, request), request)
+            ruled = expected_variant(
+                choose_variants(family, space.problem, request, regimes), request
+            )
             usual = schedules.index(ruled.schedule) if ruled.schedule in schedules else None
             calls = other_calls(subject.dispatch.symbols, ruled.when, request)
+        features = family.features(space.problem, schedules, request)
         yield Example(
             problem_of(surveyed),
             surveyed.is_cold,
             request.target,
             family.estimator(space.problem),
             schedules,
-            family.features(space.problem, schedules, request),
+            features.plus(other_us=features.other_us + subject.copies_us),
             times_us[rows],
             scores_us[rows],
             usual,
             [family.features(space.problem, schedules, call) for call in calls],
             is_static=not subject.dispatch.symbols,
+            is_ruled=isinstance(family, RuledFamily),
         )
 
 

@@ -23,7 +23,9 @@ _ORDER_WEIGHT = 3.0
 _OUTLIER = 0.05
 
 
-def train_networks(rows: Floats, errors: Floats, weights: Floats, counts: Sequence[int]) -> Networks:
+def train_networks(
+    rows: Floats, errors: Floats, weights: Floats, counts: Sequence[int]
+) -> Networks:
     """`counts` says how many of the rows, in turn, are each problem's."""
     random, low, high = np.random.default_rng(0), rows.min(axis=0), rows.max(axis=0)
     members, widths = _LARGE if len(rows) >= MANY_ROWS else _SMALL

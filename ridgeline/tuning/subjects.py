@@ -19,6 +19,7 @@ from ridgeline.measure.tensors import NumpyTensors, Tensor
 from ridgeline.passes.fusion.groups import Group
 from ridgeline.passes.selection.selector import Candidate
 from ridgeline.targets.gpus import Target
+from ridgeline.targets.roofline import Ceilings, estimate_time
 from ridgeline.tuning.extraction import Extract, extract
 from ridgeline.tuning.planning import selection_of
 from ridgeline.tuning.survey_problems import program_of
@@ -38,6 +39,14 @@ class Subject:
         read = (buffer for buffer in self.dispatch.buffers if buffer.access != "writeonly")
         cold_bytes = total(buffer.elements * buffer.dtype.bytes for buffer in read)
         return replace(self.warm, cold_bytes=self.warm.expected(cold_bytes) * is_cold)
+
+    @property
+    def copies_us(self) -> float:
+        """An argument is copied before it is updated in place, and that is timed with it."""
+        updated = (buffer for buffer in self.dispatch.buffers if buffer.access == "readwrite")
+        lengths = (self.warm.expected(each.elements) * each.dtype.bytes for each in updated)
+        ceilings = Ceilings.of(self.warm.target)
+        return sum(estimate_time(ceilings, flops={}, bytes=2 * each).time_us for each in lengths)
 
 
 def read_subjects(problems: Iterable[Operator], target: Target) -> dict[Operator, Subject]:

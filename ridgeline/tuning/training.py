@@ -85,13 +85,14 @@ def cross_validate(examples: Sequence[Example]) -> list[list[Outcome]]:
     folds, outcomes = np.array([fold_of(e.problem) for e in examples]), []
     for fold in np.unique(folds):
         fits = _fits(list(compress(examples, folds != fold)))
-        outcomes += [[outcome(f, [e]) for f in fits] for e in compress(examples, folds == fold)]
+        judged = (example for example in compress(examples, folds == fold) if example.can_be_judged)
+        outcomes += [[outcome(fit, [example]) for fit in fits] for example in judged]
     return [list(each) for each in zip(*outcomes, strict=True)]
 
 
 def _best_fit(examples: Sequence[Example]) -> int:
     """Its place among the `_fits`."""
-    if len({fold_of(example.problem) for example in examples}) == 1:
+    if len({fold_of(example.problem) for example in examples if example.can_be_judged}) < 2:
         return 1
     if sum(len(example.times_us) for example in examples) >= MANY_ROWS:
         return -1
@@ -119,8 +120,7 @@ def _fits(examples: Sequence[Example]) -> list[Ranker]:
         learnt = replace(plain, features=names, linear=linear, layers=len(trained.weights))
         networks = {estimator.name: trained}
     ranking = replace(learnt, ranks=True, settings=_seen_settings(examples))
-    has_rules = any(example.usual is not None for example in examples)
-    models = Model(estimator.name), plain, *[learnt] * has_rules, ranking
+    models = Model(estimator.name), plain, *[learnt] * examples[0].is_ruled, ranking
     return [Ranker(Header("", "", (each,)), networks if each.layers else {}) for each in models]
 
 

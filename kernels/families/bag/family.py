@@ -37,7 +37,7 @@ class BagFamily(RuledFamily[Sequence[Bags], SegmentedSchedule]):
     def rules(self, problem: Sequence[Bags], request: Request) -> list[Variant[SegmentedSchedule]]:
         """Fitted on an H100. Weights take the registers of half the loads in flight."""
         unroll = 4 if any(bags.weights for bags in problem) else 8
-        return [Variant(SegmentedSchedule(threads=128, unroll=unroll, tile=512))]
+        return [Variant(SegmentedSchedule(threads=128, unroll=unroll, tile=64 * unroll))]
 
     def launches(
         self, problem: Sequence[Bags], schedule: SegmentedSchedule, target: Target

@@ -52,9 +52,18 @@ def elementwise_features(
             traits={
                 "fill": points / slots,
                 "is_ragged": is_ragged,
+                "has_edges": has_edges,
                 "own_bytes": own_points * sum(moved) / max(points, 1),
                 "store_bytes": s.vector_width * problem.streams[-1][1],
             },
         )
 
-    return work_features(work, schedules, request, row=row, transposed=transposed)
+    return work_features(
+        work,
+        schedules,
+        request,
+        row=row,
+        transposed=transposed,
+        per_point=instructions,
+        is_static=problem.points.static is not None,
+    )

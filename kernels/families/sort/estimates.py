@@ -32,6 +32,7 @@ def sort_features(
     def work(s: SortSchedule) -> Work:
         operands = Operands(problem, s)
         entry_bytes, spilled, launches, waits = operands.packing.bytes, 0, 1, 1.0
+        levels = row_parts = 0
         if s.algorithm == NETWORK:
             network = Network.of(operands, target)
             levels = expected(network.levels) + s.items.bit_length() - 1
@@ -40,6 +41,7 @@ def sort_features(
         elif s.algorithm == RADIX:
             radix = Radix(operands, target)
             passes, workgroups = expected(radix.passes), expected(radix.tiles)
+            row_parts = expected(radix.row_tiles)
             spilled, launches = (passes - 1) * keys * entry_bytes + read // 2, passes + 2
             each, meets, waits = (
                 s.tile * _PASS_INSTRUCTIONS * passes,
@@ -49,6 +51,7 @@ def sort_features(
         else:
             selection = Selection(operands, target)
             workgroups = expected(selection.chunks * rowwise.row_count)
+            row_parts = expected(selection.chunks)
             launches, chunk = 2 + expected(selection.reselects), keys / max(workgroups, 1)
             each = _SELECTION_INSTRUCTIONS * chunk + _CHUNK_INSTRUCTIONS + _KEPT_INSTRUCTIONS * kept
             meets, waits = _SELECTION_MEETINGS * (launches - 1), chunk / s.tile + launches
@@ -64,9 +67,20 @@ def sort_features(
             traits={
                 "is_network": s.algorithm == NETWORK,
                 "is_radix": s.algorithm == RADIX,
+                "levels": levels,
+                "row_parts": row_parts,
+                "fill": min(keys / max(workgroups * s.tile, 1), 1),
                 "entry_bytes": entry_bytes,
                 "cold_share": request.cold_share(read),
             },
         )
 
-    return work_features(work, schedules, request, length=expected(rowwise.length), wanted=kept)
+    return work_features(
+        work,
+        schedules,
+        request,
+        rows=expected(rowwise.row_count),
+        length=expected(rowwise.length),
+        wanted=kept,
+        key_bits=problem.order.bits,
+    )

@@ -30,6 +30,7 @@ _FEW_ROWS, _LONE_NETWORK = 16, 2048
 # Up to this length, or where it keeps more than this share, a top-k sorts the whole row.
 _SHORTEST_SELECTION = 512
 _KEPT_SHARE = 4
+_SHORT_SELECTION = 2**14
 _LEAST_KEPT, _USUAL_KEPT, _MOST_KEPT = 64, 1024, 4096
 _SMALL_ARRAYS_BYTES = 2048
 
@@ -106,7 +107,7 @@ def _variants(problem: SortProblem, target: Target) -> list[Variant[SortSchedule
     length, kept = problem.rowwise.length, problem.rowwise.kept
     room = max(covering(kept), _LEAST_KEPT) if kept.high <= _MOST_KEPT else _USUAL_KEPT
     # All of a chunk's first tile is collected, so a short row wants a small one.
-    items, occupancy = (4, 8) if length.high <= _LONGEST_NETWORK else (8, 6)
+    items, occupancy = (4, 8) if length.high <= _SHORT_SELECTION else (8, 6)
     occupancy = occupancy if problem.order.bits <= 32 else 0
     selection = SortSchedule(SELECTION, DIGITS, items, room, occupancy=occupancy)
     selection = _fitted(problem, selection, target)
@@ -146,7 +147,12 @@ def _whole_sorts(problem: SortProblem, longest: int, target: Target) -> Iterator
     tile = min(covering(longest), _LONGEST_NETWORK)
     if rowwise.row_count.high <= _FEW_ROWS:
         tile = min(tile, _LONE_NETWORK * (1 if problem.order.bits <= 32 else 2))
-    items = max(min(max(covering(keys_per_unit) // 512, 2), 16, tile), tile // 512)
+    most = 16
+    if rowwise.row_count.static is None and length.static is not None:
+        # The rows may turn out few, which then gain much more by these limits than many lose.
+        tile = min(tile, _LONGEST_NETWORK // (2 if problem.order.bits <= 32 else 1))
+        most = 8 if tile <= _LONE_NETWORK else 16
+    items = max(min(max(covering(keys_per_unit) // 512, 2), most, tile), tile // 512)
     network = SortSchedule(NETWORK, max(tile // items, 128), items)
     while not _fits(problem, network, target):
         network = replace(network, threads=network.threads // 2)

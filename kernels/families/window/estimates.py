@@ -2,14 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from ridgeline.ir.sizes import product
+from ridgeline.ir.windows import WindowAxis
 from ridgeline.kernels.expression.steps import Read, Write, count_instructions
 from ridgeline.kernels.families.estimates import Features
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
 from ridgeline.kernels.families.window.problem import WindowProblem
-from ridgeline.kernels.families.window.schedule import Tiling, WindowSchedule
+from ridgeline.kernels.families.window.schedule import (
+    Tiling,
+    WindowSchedule,
+    may_follow,
+    may_precede,
+)
 from ridgeline.targets.gpus import SECTOR_BYTES
 
 ESTIMATOR = MemoryBound(
@@ -23,7 +30,7 @@ ESTIMATOR = MemoryBound(
 )
 
 _BANK_BYTES = 4
-_SETUP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS = 13, 1.25
+_SETUP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS, _GUARD_INSTRUCTIONS = 13, 1.25, 3
 
 
 def window_features(
@@ -34,14 +41,16 @@ def window_features(
         for buffers in (problem.read_buffers, problem.epilogue.written_buffers)
     )
     taps, points = math.prod(a.taps for a in problem.axes), request.expected(product(problem.shape))
-    per_output = taps + count_instructions(problem.epilogue)
+    per_output = count_instructions(problem.epilogue)
 
     def work(s: WindowSchedule) -> Work:
         tiling, width = Tiling(problem, s), s.vector_width
         threads, outputs = request.expected(product(tiling.counts)), math.prod(tiling.tile)
-        own: float = _SETUP_INSTRUCTIONS + outputs * per_output
+        pixels, guarded, updates = _unrolled_work(tiling)
+        own: float = _SETUP_INSTRUCTIONS + _GUARD_INSTRUCTIONS * guarded
+        own += width * updates + outputs * per_output
         cached_bytes = accesses = 0
-        for access, count in _accesses(tiling):
+        for access, count in _accesses(tiling, pixels):
             is_scattered = access.layout.strides[len(problem.axes) - 1] not in (0, 1, 2)
             own += count * (width + _ACCESS_INSTRUCTIONS * (width if is_scattered else 1))
             run_bytes = max(width * access.buffer.dtype.bytes, _BANK_BYTES)
@@ -58,19 +67,56 @@ def window_features(
             traits={
                 "outputs": outputs,
                 "accesses": accesses,
+                "pixels": pixels,
+                "guarded": guarded,
+                "guarded_share": guarded / max(pixels, 1),
+                "held_pixels": pixels * width / math.prod(tiling.rolled_taps),
+                "updates": updates * width,
+                "row_threads": request.expected(tiling.counts[-1]),
                 "fill": points / max(threads * outputs, 1),
             },
         )
 
-    stride, weights = max(axis.stride for axis in problem.axes), len(problem.fold.reads)
-    return work_features(work, schedules, request, taps=taps, stride=stride, weights=weights)
+    return work_features(
+        work,
+        schedules,
+        request,
+        taps=taps,
+        stride=max(axis.stride for axis in problem.axes),
+        weights=len(problem.fold.reads),
+        epilogue_reads=len(problem.epilogue.reads),
+        is_static=product(problem.shape).static is not None,
+    )
 
 
-def _accesses(tiling: Tiling) -> Iterator[tuple[Read | Write, int]]:
+def _unrolled_work(tiling: Tiling) -> tuple[int, int, int]:
+    """The pixels that a thread loads, those of them that it must first check, and its updates."""
+    pixels = unguarded = updates = math.prod(tiling.rolled_taps)
+    for at in tiling.problem.sliding_axes:
+        axis, runs, taps = tiling.problem.axes[at], tiling.tile[at], tiling.unrolled_taps[at]
+        met, sure = _pixels_along(axis, runs, taps)
+        pixels, unguarded = pixels * met, unguarded * sure
+        updates *= min(runs, axis.outputs.high) * taps
+    return pixels, pixels - unguarded, updates
+
+
+@lru_cache(maxsize=256)
+def _pixels_along(axis: WindowAxis, runs: int, taps: int) -> tuple[int, int]:
+    """Those that a tile meets, and those that lie in the image for every tile.
+
+    Where one tile spans the axis, the compiler drops the pixels and outputs that lie outside.
+    """
+    outputs = range(min(runs, axis.outputs.high))
+    met = {output * axis.stride + tap * axis.dilation for output in outputs for tap in range(taps)}
+    sure = sum(not (may_precede(axis, x) or may_follow(axis, runs, taps, x)) for x in met)
+    return sure if runs >= axis.outputs.high and taps == axis.taps else len(met), sure
+
+
+def _accesses(tiling: Tiling, pixels: int) -> Iterator[tuple[Read | Write, int]]:
     """Each with the number of runs that a thread moves by it."""
     problem, rounds = tiling.problem, math.prod(tiling.rolled_taps)
     for read in problem.pixels.expression.reads:
-        yield read, rounds * len(tiling.meetings)
+        yield read, pixels
     for read in problem.fold.reads:
         by_tap = any(stride != 0 for stride in read.layout.strides[len(problem.axes) :])
         yield read, rounds * math.prod(tiling.unrolled_taps) if by_tap else 1

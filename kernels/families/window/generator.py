@@ -27,7 +27,7 @@ from ridgeline.kernels.expression.evaluation import Run, SharingRun
 from ridgeline.kernels.expression.numerics import carried_type, round_to, widen
 from ridgeline.kernels.expression.steps import Expression, Layout
 from ridgeline.kernels.families.family import Launch
-from ridgeline.kernels.families.window.schedule import Offsets, Tiling
+from ridgeline.kernels.families.window.schedule import Offsets, Tiling, may_follow, may_precede
 from ridgeline.kernels.hardware.nvidia.ptx import compute_now
 from ridgeline.targets.gpus import Target
 
@@ -124,9 +124,9 @@ class _Thread:
         exists, moves = constant(1, I1), []
         for number, (axis, offset) in enumerate(zip(problem.axes, offsets, strict=True)):
             dtype, move = index_type(axis.last - axis.start, axis.extent), axis.start + offset
-            if tiling.may_precede(number, offset):
+            if may_precede(axis, offset):
                 exists &= corner[number].to(dtype) >= size(0 - move, dtype)
-            if tiling.may_follow(number, offset):
+            if may_follow(axis, tiling.tile[number], tiling.unrolled_taps[number], offset):
                 exists &= corner[number].to(dtype) < size(axis.extent - move, dtype)
             moves.append(move)
         expression = _shifted(problem.pixels.expression, moves)

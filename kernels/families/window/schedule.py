@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from ridgeline.formats.picks import setting
 from ridgeline.ir.dispatch import Shape
+from ridgeline.ir.windows import WindowAxis
 from ridgeline.kernels.families.window.problem import WindowProblem
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
 
@@ -108,17 +109,6 @@ class Tiling:
         """Its place along the axes outside the innermost that slides."""
         return pixel[: max(self.problem.sliding_axes, default=0)]
 
-    def may_precede(self, axis: int, offset: int) -> bool:
-        """Whether some tile's pixel at this distance lies before the image."""
-        return (self.problem.axes[axis].start + offset).low < 0
-
-    def may_follow(self, axis: int, offset: int) -> bool:
-        along, tile = self.problem.axes[axis], self.tile[axis]
-        outputs = along.outputs
-        whole = outputs if outputs.is_multiple_of(tile) else outputs.round_up(tile)
-        last = along.start + (whole - tile) * along.stride + offset
-        return (last + (self.rolled_taps[axis] - 1) * along.dilation - along.extent).high >= 0
-
     def may_overhang(self, axis: int, offset: int) -> bool:
         """Whether the last tile may lack the output at this distance."""
         extent, tile = self.problem.shape[axis], self.tile[axis]
@@ -131,6 +121,17 @@ class Tiling:
         """A pixel meets each run with another tap."""
         most = max(map(len, self.meetings.values()))
         return most * self.schedule.vector_width * len(self.problem.fold.reads)
+
+
+def may_precede(axis: WindowAxis, offset: int) -> bool:
+    """Whether some tile's pixel at this distance lies before the image."""
+    return (axis.start + offset).low < 0
+
+
+def may_follow(axis: WindowAxis, tile: int, unrolled_taps: int, offset: int) -> bool:
+    whole = axis.outputs if axis.outputs.is_multiple_of(tile) else axis.outputs.round_up(tile)
+    last = axis.start + (whole - tile) * axis.stride + offset
+    return (last + (axis.taps // unrolled_taps - 1) * axis.dilation - axis.extent).high >= 0
 
 
 def widest_run(problem: WindowProblem) -> int:

@@ -13,6 +13,7 @@ from ridgeline.kernels.families.estimates import (
     Floats,
     bytes_per_us,
     settings,
+    slower,
 )
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.gemm.features import tile_features
@@ -49,9 +50,14 @@ class PortableEstimator(Estimator):
     memory_latency: float = 450
     memory_efficiency: float = 0.85
     l2_over_memory: float = 1.5
+    overlap: float = 20.0
+    # Beside the speed of memory.
+    partials_speed: float = 1.0
+    repacking_speed: float = 1.0
     # Shares of the target's launch time.
     start: float = 1.0
     later_start: float = 1.0
+    repacking_start: float = 1.0
 
     def times_us(self, f: Features, target: Target) -> Floats:
         rounds, rest = np.divmod(f.waves, f.occupancy)
@@ -61,9 +67,11 @@ class PortableEstimator(Estimator):
         traffic = np.maximum(f.operand_bytes, loaded / self.l2_over_memory) + f.written_bytes
         rate = bytes_per_us(target) * self.memory_efficiency
         return np.asarray(
-            (self.start + self.later_start * (f.is_split + f.repacks)) * target.launch_us
-            + np.maximum(busy_ns / 1000, traffic / rate)
-            + (2 * ACCUMULATOR_BYTES * f.partial_sums + f.repacked_bytes) / rate
+            (self.start + self.later_start * f.is_split + self.repacking_start * f.repacks)
+            * target.launch_us
+            + slower(busy_ns / 1000, traffic / rate, overlap=self.overlap)
+            + 2 * ACCUMULATOR_BYTES * f.partial_sums / (rate * self.partials_speed)
+            + f.repacked_bytes / (rate * self.repacking_speed)
         )
 
     def _round_ns(self, f: Features, workgroups: Floats) -> Floats:

@@ -114,6 +114,8 @@ def skinny_features(
         unit_steps=busiest * s.groups * steps,
         unit_fill=tiles / (busiest * target.compute_units),
         lap_fill=steps / (laps * s.waves * s.stages),
+        unit_waves=np.minimum(busiest, s.occupancy) * s.groups * s.waves,
+        epilogue_reads=len(problem.epilogue.reads),
         activation_lines=0 if problem.prologue else lines,
         traffic=batches * k * (n * bits / 8 + 2 * m),
         partial_sums=(s.splits > 1) * s.splits * batches * m * n,
