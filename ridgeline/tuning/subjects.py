@@ -9,13 +9,14 @@ import numpy as np
 
 from ridgeline.driver import api
 from ridgeline.ir.arrays import to_numpy
-from ridgeline.ir.dispatch import Dispatch
+from ridgeline.ir.dispatch import Buffer, Dispatch
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import input_symbol_name, total
 from ridgeline.ir.valuation import Valuation
 from ridgeline.kernels.families.family import Request
 from ridgeline.measure.operators.operator import Operator
 from ridgeline.measure.tensors import NumpyTensors, Tensor
+from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.fusion.groups import Group
 from ridgeline.passes.selection.selector import Candidate
 from ridgeline.targets.gpus import Target
@@ -29,11 +30,15 @@ _FUNCTIONS_PER_READ = 100
 
 @dataclass(frozen=True)
 class Subject:
-    """A problem's main dispatch, at the problem's sizes. Among several, it is also an `extract`."""
+    """A problem's main dispatch, at the problem's sizes. Among several, it is also an `extract`.
+
+    The arguments that it updates in place are `copied` first, which is timed with it.
+    """
 
     dispatch: Dispatch
     warm: Request
     extract: Extract | None
+    copied: Sequence[Buffer]
 
     def request(self, *, is_cold: bool) -> Request:
         read = (buffer for buffer in self.dispatch.buffers if buffer.access != "writeonly")
@@ -42,9 +47,7 @@ class Subject:
 
     @property
     def copies_us(self) -> float:
-        """An argument is copied before it is updated in place, and that is timed with it."""
-        updated = (buffer for buffer in self.dispatch.buffers if buffer.access == "readwrite")
-        lengths = (self.warm.expected(each.elements) * each.dtype.bytes for each in updated)
+        lengths = (self.warm.expected(each.elements) * each.dtype.bytes for each in self.copied)
         ceilings = Ceilings.of(self.warm.target)
         return sum(estimate_time(ceilings, flops={}, bytes=2 * each).time_us for each in lengths)
 
@@ -81,7 +84,13 @@ def _read(
                 for problem in named[name]:
                     given = _symbols(problem) if group.dispatch.symbols else {}
                     warm = replace(request, assumed=Valuation(options.dynamic_size, given))
-                    yield problem, Subject(group.dispatch, warm, lifted)
+                    yield problem, Subject(group.dispatch, warm, lifted, _updated_arguments(group))
+
+
+def _updated_arguments(group: Group) -> list[Buffer]:
+    updated = (buffer for buffer in group.dispatch.buffers if buffer.access == "readwrite")
+    definers = {buffer: definer(group.operands[buffer.id]) for buffer in updated}
+    return [buffer for buffer, op in definers.items() if op and op.name == "hal.tensor.import"]
 
 
 class _Blanks(NumpyTensors):

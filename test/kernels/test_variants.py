@@ -9,7 +9,7 @@ from ridgeline.errors import Declined
 from ridgeline.ir.sizes import Symbol, less, size
 from ridgeline.kernels.families.estimates import Features
 from ridgeline.kernels.families.family import Family, Regime, Request
-from ridgeline.kernels.families.variants import choose_variants, overrule
+from ridgeline.kernels.families.variants import choose_variants, other_calls, overrule
 from ridgeline.targets.gpus import H100
 
 ROWS = size(Symbol("rows"))
@@ -67,3 +67,13 @@ def test_a_regime_without_schedules_declines():
 
 def test_a_rule_gives_way_only_to_a_clear_gain():
     assert [overrule(np.array([10, other]), usual=0) for other in (9.9, 9.0)] == [0, 1]
+
+
+def test_a_rule_s_replacement_may_not_lose_much_in_other_calls():
+    assert overrule(np.array([10, 5, 7]), 0, [np.array([10, 10, 10]), np.array([10, 20, 11])]) == 2
+
+
+def test_other_calls_keep_to_the_variant_s_sizes():
+    calls = other_calls(ROWS.symbols, less(ROWS, 5000), REQUEST)
+    assert [call.expected(ROWS) for call in calls] == [3, 3200]
+    assert other_calls((), size(1), REQUEST) == []

@@ -57,16 +57,33 @@ def test_the_report_says_who_chose(tmp_path):
     assert decision(GEMM, target="a100").chosen_by == "analytic"
 
 
-def test_a_ranker_overrules_a_rule_only_if_it_ranks_and_the_sizes_are_static(tmp_path):
+def test_a_ranker_overrules_a_rule_only_if_it_ranks_and_the_sizes_are_known(tmp_path):
     model, many = Model("elementwise", features=("threads",), layers=1), linear(4, 7, -1.0)
     timing = written(tmp_path / "timing.npz", model, many)
     ranking = written(tmp_path / "ranking.npz", replace(model, ranks=True), many)
-    cases = (GELU, timing), (GELU, ranking), (replace(GELU, dynamic="all"), ranking)
+    dynamic, given = replace(GELU, dynamic="all"), f"--ridge-shape={GELU.n}xf32"
+    cases = (GELU, timing), (GELU, ranking), (dynamic, ranking), (dynamic, ranking, given)
     assert [(d.chosen_by, d.schedule["threads"]) for d in (decision(*c) for c in cases)] == [
         ("analytic", 128),
         ("ranker", 512),
         ("analytic", 256),
+        ("ranker", 512),
     ]
+
+
+@pytest.mark.parametrize(
+    ("seen", "threads"),
+    [
+        ({"threads": (128, 512), "vector_width": (1, 4)}, 512),
+        ({"threads": (128, 256), "vector_width": (1, 4)}, 256),
+        ({"threads": (256, 512), "vector_width": (1, 4)}, 128),
+        ({"threads": (128, 512)}, 128),
+    ],
+)
+def test_a_ranker_neither_takes_nor_overrules_a_setting_it_has_not_seen(tmp_path, seen, threads):
+    model = Model("elementwise", features=("threads",), layers=1, ranks=True, settings=seen)
+    flag = written(tmp_path / "ranker.npz", model, linear(4, 7, -1.0))
+    assert decision(GELU, flag).schedule["threads"] == threads
 
 
 def test_its_constants_replace_the_analytic_model_s(tmp_path):

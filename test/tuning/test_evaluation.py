@@ -40,7 +40,7 @@ def evaluation():
 def test_the_ranker_beats_the_analytic_models(evaluation):
     ours, analytic = evaluation.ranker[EVERY_FAMILY], evaluation.analytic[EVERY_FAMILY]
     assert ours.first >= 0.96 and ours.top_k >= 0.99, RETRAIN
-    assert ours.median_error <= 0.08 and ours.worst_decile_error <= 0.22, RETRAIN
+    assert ours.median_error <= 0.08 and ours.worst_decile_error <= 0.2, RETRAIN
     assert ours.first > analytic.first and ours.median_error < analytic.median_error
 
 
@@ -65,7 +65,7 @@ def test_a_winner_by_luck_is_scored_by_its_second_timing():
 
 
 def test_training_refits_a_slower_card_and_is_reproducible():
-    pytest.importorskip("sklearn")
+    pytest.importorskip("scipy")
     examples = read_examples(shipped(lambda problem: problem.name == "reorder"))
     slower = [
         replace(e, times_us=1.5 * e.times_us, scores_us=1.5 * e.scores_us)
@@ -75,6 +75,13 @@ def test_training_refits_a_slower_card_and_is_reproducible():
     assert first.header == second.header
     before, after = (standing(ranker, slower[8:]) for ranker in (read_ranker(SHIPPED), first))
     assert after.mean_error < before.mean_error / 1.5
+
+
+def test_training_never_looks_at_the_held_out_problems():
+    pytest.importorskip("scipy")
+    examples = read_examples(shipped(lambda problem: problem.name == "reorder"))
+    assert examples.held_out
+    assert train(examples).header == train(replace(examples, held_out=[None])).header
 
 
 def test_cards_of_two_architectures_are_not_trained_together():
