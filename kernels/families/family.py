@@ -100,7 +100,7 @@ class Request:
         names = (*estimator.extensive, "other_us")
         pooled = parts[0].plus(**{n: sum(getattr(part, n) for part in parts) for n in names})
         spared_us = (len(parts) - 1) * _SPARED_SHARE * self.target.launch_us
-        apart_us = sum(self.times_us(estimator, part) for part in parts)
+        apart_us = sum(self.times_us(estimator, parts[0].plus(**vars(part))) for part in parts)
         return np.minimum(self.times_us(estimator, pooled), apart_us - spared_us)
 
     def cold_share(self, read_bytes: float) -> float:

@@ -13,14 +13,15 @@ from ridgeline.ir.dispatch import Buffer, Dispatch
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import input_symbol_name, total
 from ridgeline.ir.valuation import Valuation
+from ridgeline.kernels.families.estimates import bytes_per_us
 from ridgeline.kernels.families.family import Request
+from ridgeline.kernels.families.memory_bound import MemoryBound
 from ridgeline.measure.operators.operator import Operator
 from ridgeline.measure.tensors import NumpyTensors, Tensor
 from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.fusion.groups import Group
 from ridgeline.passes.selection.selector import Candidate
 from ridgeline.targets.gpus import Target
-from ridgeline.targets.roofline import Ceilings, estimate_time
 from ridgeline.tuning.extraction import Extract, extract
 from ridgeline.tuning.planning import selection_of
 from ridgeline.tuning.survey_problems import program_of
@@ -48,8 +49,9 @@ class Subject:
     @property
     def copies_us(self) -> float:
         lengths = (self.warm.expected(each.elements) * each.dtype.bytes for each in self.copied)
-        ceilings = Ceilings.of(self.warm.target)
-        return sum(estimate_time(ceilings, flops={}, bytes=2 * each).time_us for each in lengths)
+        target = self.warm.target
+        start_us = MemoryBound.start * target.launch_us
+        return sum(start_us + 2 * each / bytes_per_us(target) for each in lengths)
 
 
 def read_subjects(problems: Iterable[Operator], target: Target) -> dict[Operator, Subject]:

@@ -5,6 +5,8 @@ The partials are added in a fixed order, so the bits do not depend on which fini
 
 from dataclasses import replace
 
+import numpy as np
+
 from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dispatch import row_major_strides
 from ridgeline.ir.dtypes import I64
@@ -31,6 +33,7 @@ from ridgeline.kernels.expression.steps import (
 from ridgeline.kernels.families.elementwise.family import default_launch
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.epilogues import stored_as_it_is
+from ridgeline.kernels.families.estimates import Floats
 from ridgeline.kernels.families.family import Launch, scratch_buffer
 from ridgeline.kernels.families.gemm.problem import PARTIALS, GemmProblem, Problem
 from ridgeline.targets.gpus import Target
@@ -52,6 +55,12 @@ def reduce_partials(problem: GemmProblem, split: GemmProblem, target: Target) ->
     if split.splits > _THREADS_PER_ELEMENT:
         return _reduce_many(problem, split, target)
     return default_launch(_reduce_few(problem, split), target)
+
+
+def partials_in_turn(splits: Floats) -> Floats:
+    """How many one thread reads, for each of these numbers of splits."""
+    is_many = splits > _THREADS_PER_ELEMENT
+    return np.where(is_many, splits / _THREADS_PER_ELEMENT, splits * (splits > 1))
 
 
 def _reduce_few(problem: GemmProblem, split: GemmProblem) -> ElementwiseProblem:

@@ -24,6 +24,7 @@ from ridgeline.kernels.families.gemm.portable.schedule import (
     StagedOperand,
 )
 from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
+from ridgeline.kernels.families.gemm.split_k import partials_in_turn
 from ridgeline.kernels.hardware.matrix_cores import Instruction
 from ridgeline.kernels.tile.matrices import Matrix
 from ridgeline.kernels.tile.shared import VECTOR_BYTES
@@ -47,6 +48,7 @@ class PortableEstimator(Estimator):
     per_step: float
     per_tile: float
     per_accumulator: float
+    per_partial: float = 100
     memory_latency: float = 450
     memory_efficiency: float = 0.85
     l2_over_memory: float = 1.5
@@ -71,6 +73,7 @@ class PortableEstimator(Estimator):
             * target.launch_us
             + slower(busy_ns / 1000, traffic / rate, overlap=self.overlap)
             + 2 * ACCUMULATOR_BYTES * f.partial_sums / (rate * self.partials_speed)
+            + self.per_partial * f.partials_in_turn / 1000
             + f.repacked_bytes / (rate * self.repacking_speed)
         )
 
@@ -85,9 +88,10 @@ class PortableEstimator(Estimator):
         waves = f.waves_m * f.waves_n * f.waves_k
         busiest = np.ceil(workgroups * waves / _SCHEDULERS) * _SCHEDULERS / waves
         step_ns = np.maximum(busiest * work_ns + self.per_step, self.memory_latency / f.in_flight)
-        steps = np.ceil(f.depth / (f.element_bytes * f.tile_k * f.splits))
         accumulators = workgroups * f.tile_m * f.tile_n * f.waves_k
-        return np.asarray(self.per_tile + steps * step_ns + self.per_accumulator * accumulators)
+        return np.asarray(
+            self.per_tile + f.own_steps * step_ns + self.per_accumulator * accumulators
+        )
 
 
 MATRIX_CORE_ESTIMATOR = PortableEstimator("matrix_core_gemm", 0.92, 1.1, 1.5, 0.03, 50, 150, 0.04)
@@ -108,6 +112,9 @@ def portable_features(
     result_bytes = sum(write.buffer.dtype.bytes for write in problem.epilogue.writes)
     return f.plus(
         written_bytes=f.batches * f.m * f.n * result_bytes,
+        own_steps=np.ceil(f.depth / (f.element_bytes * f.tile_k * f.splits)),
+        rounds=np.ceil(f.waves / f.occupancy),
+        partials_in_turn=partials_in_turn(f.splits),
         repacks=f.repack * len(unaligned),
         repacked_bytes=f.repack * 2 * f.batches * sum(unaligned) * f.depth,
     )

@@ -80,6 +80,8 @@ class SkinnyEstimator(Estimator):
 
 
 SKINNY_ESTIMATOR = SkinnyEstimator("skinny_gemm")
+# With a prologue or a second product, what was learnt of plain products does not hold.
+FUSED_ESTIMATOR = SkinnyEstimator("skinny_gemm_fused")
 
 
 def skinny_features(

@@ -9,7 +9,11 @@ from ridgeline.kernels.families.estimates import Estimator, Features
 from ridgeline.kernels.families.family import Launch, Regime, Request
 from ridgeline.kernels.families.gemm.family import GemmFamily
 from ridgeline.kernels.families.gemm.problem import Extents
-from ridgeline.kernels.families.gemm.skinny.estimates import SKINNY_ESTIMATOR, skinny_features
+from ridgeline.kernels.families.gemm.skinny.estimates import (
+    FUSED_ESTIMATOR,
+    SKINNY_ESTIMATOR,
+    skinny_features,
+)
 from ridgeline.kernels.families.gemm.skinny.generator import SkinnyGemmKernel, tiling
 from ridgeline.kernels.families.gemm.skinny.problem import SkinnyProblem, match_skinny
 from ridgeline.kernels.families.gemm.skinny.schedule import (
@@ -86,7 +90,7 @@ class SkinnyGemm(GemmFamily[SkinnyProblem, SkinnySchedule]):
         return skinny_features(problem, schedules, instruction, request, at, widths or [at.n])
 
     def estimator(self, problem: SkinnyProblem) -> Estimator:
-        return SKINNY_ESTIMATOR
+        return FUSED_ESTIMATOR if problem.prologue or problem.second_b else SKINNY_ESTIMATOR
 
     def product(
         self, problem: SkinnyProblem, schedule: SkinnySchedule, target: Target
