@@ -91,7 +91,7 @@ def static_gemm(random: Random) -> _Drawn:
 def odd_gemm(random: Random) -> _Drawn:
     """Its rows do not start on 4 bytes."""
     layer = random.choice([_transformer, _diode, _diode, _weight_gradient])(random)
-    odd = {"n": layer["n"], "k": layer["k"] | 1, **_gemm_options(random)}
+    odd: Parameters = {"n": layer["n"], "k": layer["k"] | 1, **_gemm_options(random)}
     return "gemm", {**odd, "dynamic": "m"}, [{"m": _rows(random, 4, 8192)} for _ in range(5)]
 
 

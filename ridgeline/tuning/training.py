@@ -71,7 +71,7 @@ def train(examples: Examples) -> Ranker:
         raise RidgelineError("training needs: pip install 'ridgeline[train]'") from None
     if not examples.training:
         raise RidgelineError("the records hold only held-out problems; collect more")
-    models, networks = [], dict[str, Networks]()
+    models, networks = list[Model](), dict[str, Networks]()
     for own in by_estimator(examples.training).values():
         if own[0].estimator.constants:
             fit = _fits(own)[_best_fit(own)]
