@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ridgeline.ir.bodies import Apply
+from ridgeline.kernels.expression.steps import Gather
 from ridgeline.kernels.families.estimates import Features, instructions_per_us
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
@@ -11,7 +12,9 @@ from ridgeline.kernels.families.reduction.problem import ReductionProblem
 from ridgeline.kernels.families.reduction.schedule import Geometry, ReductionSchedule
 from ridgeline.kernels.tile.matrices import holds_fields
 
-ESTIMATOR = MemoryBound("reduction")
+_PLAIN = MemoryBound("reduction")
+# Rows that are looked up often repeat, so what was learnt of streams does not hold for them.
+_GATHERING = MemoryBound("reduction_gathers")
 
 # A conversion from an integer runs at an eighth of the rate, and a rounding and products follow.
 _UNPACKING_INSTRUCTIONS = 12
@@ -19,6 +22,11 @@ _UNPACKING_INSTRUCTIONS = 12
 _ACCESS_INSTRUCTIONS, _SHUFFLE_INSTRUCTIONS = 4, 3
 # Of the time for work that every row repeats, the share that the loads are not taken to hide.
 _EXPOSED_SHARE = 0.5
+
+
+def reduction_estimator(problem: ReductionProblem) -> MemoryBound:
+    gathers = any(isinstance(step, Gather) for step in problem.expression.steps)
+    return _GATHERING if gathers else _PLAIN
 
 
 def reduction_features(

@@ -11,7 +11,7 @@ from ridgeline.kernels.families.family import (
     RuledFamily,
     Variant,
 )
-from ridgeline.kernels.families.reduction.estimates import ESTIMATOR, reduction_features
+from ridgeline.kernels.families.reduction.estimates import reduction_estimator, reduction_features
 from ridgeline.kernels.families.reduction.generator import reduction_launches
 from ridgeline.kernels.families.reduction.matching import (
     ARG_COMPARE,
@@ -57,7 +57,7 @@ class ReductionFamily(RuledFamily[ReductionProblem, ReductionSchedule]):
         return reduction_features(problem, schedules, request)
 
     def estimator(self, problem: ReductionProblem) -> Estimator:
-        return ESTIMATOR
+        return reduction_estimator(problem)
 
     def merges(self, producer: Dispatch, consumer: Dispatch) -> bool:
         """Two reductions over rows of one length, such as the halves of a LayerNorm.

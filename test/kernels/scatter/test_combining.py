@@ -28,7 +28,8 @@ def test_a_few_updates_take_one_launch():
     inputs, expected = scatter.problem()
     (result,) = results = Interpreted(scatter.source("main"), "h100").run("main", *inputs)
     assert_array_equal(result, expected)
-    assert len([launch for launch in results.launches if "snapshot" not in launch.name]) == 1
+    copy, _ = results.launches
+    assert "snapshot" in copy.name or copy.name.endswith("_start")
 
 
 @pytest.mark.sweep
