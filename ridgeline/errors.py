@@ -1,5 +1,7 @@
 """The errors that users see. Each message is complete without a traceback."""
 
+_LONGEST_MESSAGE = 400
+
 
 class RidgelineError(Exception):
     """Something the user can fix; the message names the cause."""
@@ -49,3 +51,9 @@ class EagerFallbackWarning(UserWarning):
 
 class TuningWarning(UserWarning):
     """An entry of a tuning file does not apply, so the untuned choice stands."""
+
+
+def first_line(error: Exception) -> str:
+    """Of any error's message, with its type unless it is ours."""
+    text = str(error).strip().partition("\n")[0][:_LONGEST_MESSAGE]
+    return text if isinstance(error, RidgelineError) else f"{type(error).__name__}: {text}"

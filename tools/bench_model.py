@@ -3,9 +3,7 @@
 import argparse
 import statistics
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from importlib.metadata import PackageNotFoundError, version
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from ridgeline.errors import RidgelineError
 from ridgeline.files import write_atomically
 from ridgeline.formats import model_results
 from ridgeline.formats.model_results import AUTOTUNED, BACKEND, COMPILED, EAGER, OURS, Outcome
+from ridgeline.measure.host import installed_versions
 from ridgeline.report.spelling import printable
 from ridgeline.runtime import available_gpu, open_device
 from ridgeline.runtime.devices import host_target
@@ -87,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
         flags=tuple(arguments.flag),
         runners=(*(peer for peer, is_wanted in peers.items() if is_wanted), OURS, BACKEND),
     )
-    versions = dict(_versions())
+    versions = installed_versions(_PACKAGES)
     print(f"{card}; {', '.join(map(' '.join, versions.items()))}", flush=True)
     outcomes = []
     for outcome in progress_bar(compare(models, settings, arguments.jobs), "models", len(models)):
@@ -112,12 +111,6 @@ def _models(arguments: argparse.Namespace) -> Iterator[tuple[str, Model]]:
                     f"--{min(given)} does not apply to {name}, which makes its own inputs"
                 )
             yield name, replace(model, **given)
-
-
-def _versions() -> Iterator[tuple[str, str]]:
-    for package in _PACKAGES:
-        with suppress(PackageNotFoundError):
-            yield package, version(package)
 
 
 def _table(outcome: Outcome, top: int) -> Iterator[str]:

@@ -21,9 +21,7 @@ from ridgeline.kernels.builder.values import (
     from_elements,
     mlir_type,
 )
-from ridgeline.targets.gpus import Target
-
-LARGEST_I32_INDEX = 2**31 - 2**24
+from ridgeline.targets.gpus import LARGEST_I32_INDEX, Target
 
 # How the ops that ask about the grid are named, in a `stream.executable` and in a `hal.executable`.
 STREAM_GRID, HAL_GRID = "stream.dispatch.workgroup", "hal.interface.workgroup"

@@ -18,8 +18,6 @@ from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.family import scratch_buffer
 from ridgeline.kernels.tile.matrices import Formula, Matrix, holds_fields, largest_read
 
-LARGEST_EXTENT = 2**31 - 2**24
-
 WIDENINGS = ("arith.extf", "arith.extsi")
 
 

@@ -19,7 +19,7 @@ from ridgeline.ir.dispatch import (
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import Size, product, size
 from ridgeline.kernels.expression.fusion import Fuser, Indices, axes, equal_sizes
-from ridgeline.kernels.expression.simplification import Simplifier
+from ridgeline.kernels.expression.simplification import pruned
 from ridgeline.kernels.expression.steps import (
     Expression,
     Gather,
@@ -99,8 +99,7 @@ def fuse_around(
         fuser.element(x, point if len(x.shape) == len(shape) else axes(*range(last)))
         for x in operands
     ]
-    whole, simplifier = fuser.finish(), Simplifier(Domain((*rows, length)))
-    source, steps = simplifier.extract(*(simplifier.copy(whole, step) for step in steps))
+    source, steps = pruned(fuser.finish(), Domain((*rows, length)), *steps)
     after = fuse_results(dispatch, op, results, point)
     if not set(source.read_buffers).isdisjoint(after.written_buffers):
         raise Overwrites(f"it overwrites the operand of its {op.name}")

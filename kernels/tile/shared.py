@@ -6,12 +6,14 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
+
 if TYPE_CHECKING:
     from ridgeline.kernels.builder import Value
 
 T = TypeVar("T")
 
-VECTOR_BYTES = 16
+VECTOR_BYTES = WIDEST_ACCESS_BYTES
 # One pass over all the banks.
 LINE_BYTES = 128
 # The swizzle repeats after eight lines, so a tile that the hardware reads starts on this boundary.

@@ -104,7 +104,7 @@ class Body:
 def needed_for(steps: Sequence[object], wanted: Iterable[int]) -> list[int]:
     """The `wanted` steps and all that they are computed from, in order."""
     needed = set(wanted)
-    for position in range(max(needed), -1, -1):
+    for position in range(max(needed, default=-1), -1, -1):
         if position in needed:
             needed.update(getattr(steps[position], "operands", ()))
     return sorted(needed)

@@ -102,7 +102,9 @@ class Size:
         self.static: Final = None if monomial else coefficient
 
     def __eq__(self, other: object) -> bool:
-        return self.terms == other.terms if isinstance(other, Size) else self.static == other
+        if isinstance(other, Size):
+            return self.terms == other.terms
+        return other is not None and self.static == other
 
     def __hash__(self) -> int:
         return self._hash

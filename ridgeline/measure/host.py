@@ -19,6 +19,14 @@ from ridgeline.runtime.tensors import upload
 _PACKAGES = ("ridgeline", "iree-base-runtime", "cupti-python")
 
 
+def installed_versions(packages: Sequence[str]) -> dict[str, str]:
+    versions = {}
+    for package in packages:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
 def wants_torch(manifest: Manifest) -> bool:
     """On a GPU, PyTorch also makes the inputs and references."""
     is_useful = manifest.driver != LOCAL.name or any(case.peers for case in manifest.cases)
@@ -86,7 +94,5 @@ class Host:
         versions = {}
         if isinstance(self.device.native, Gpu):
             versions[f"{self.device.driver.name} driver"] = str(self.device.native.driver_version)
-        for package in _PACKAGES:
-            with suppress(importlib.metadata.PackageNotFoundError):
-                versions[package] = importlib.metadata.version(package)
+        versions |= installed_versions(_PACKAGES)
         return {**versions, "torch": str(self.torch.__version__)} if self.torch else versions

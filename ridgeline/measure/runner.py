@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from ridgeline.errors import RidgelineError
+from ridgeline.errors import RidgelineError, first_line
 from ridgeline.formats.pack import Build, CompiledCandidate, Pack, PackedCase, Task
 from ridgeline.formats.results import CaseResult, Measurement, Trial, winner
 from ridgeline.measure.backends import PEERS, Call
@@ -19,8 +19,6 @@ from ridgeline.measure.stopwatch import Timing, fastest, time_side_by_side
 from ridgeline.measure.tensors import Tensors
 from ridgeline.measure.timing import Samples, measure_host_time, measure_latency, on_fresh_inputs
 from ridgeline.runtime import Device, Function, Module, load
-
-_LONGEST_MESSAGE = 400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,11 +195,6 @@ class Runner:
 def failed_case(case: PackedCase, seed: int, cause: str) -> CaseResult:
     failed = (replace(blank, detail=cause) for blank in _blank_measurements(case).values())
     return CaseResult(case.operator, case.parameters, seed, tuple(failed))
-
-
-def first_line(error: Exception) -> str:
-    text = str(error).strip().partition("\n")[0][:_LONGEST_MESSAGE]
-    return text if isinstance(error, RidgelineError) else f"{type(error).__name__}: {text}"
 
 
 def _blank_measurements(case: PackedCase) -> dict[str, Measurement]:

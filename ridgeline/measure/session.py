@@ -19,11 +19,11 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, Self, TypeVar
 
-from ridgeline.errors import RidgelineError
+from ridgeline.errors import RidgelineError, first_line
 from ridgeline.formats.pack import Pack, Task
 from ridgeline.formats.results import CaseResult, Setting, Trial
 from ridgeline.measure.host import wants_torch
-from ridgeline.measure.runner import Runner, RunOptions, failed_case, first_line
+from ridgeline.measure.runner import Runner, RunOptions, failed_case
 from ridgeline.runtime import load
 from ridgeline.runtime.drivers import CUDA
 from ridgeline.signals import signals_held

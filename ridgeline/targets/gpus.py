@@ -25,6 +25,8 @@ Backend = Literal["cuda", "hip", "cpu", "other"]
 WIDEST_ACCESS_BYTES = 16
 # The least that memory moves for an access.
 SECTOR_BYTES = 32
+# Indices up to this leave room in 32 bits for a tile's overhang.
+LARGEST_I32_INDEX = 2**31 - 2**24
 
 # The registers of a compute unit and of a thread, and the system's shared bytes for a workgroup.
 _REGISTERS_AND_RESERVE = {"cuda": (65536, 256, 1024), "hip": (131072, 512, 0)}

@@ -69,3 +69,7 @@ pickle.dump({size(Symbol("n")) // 3: "found"}, sys.stdout.buffer)
     environment = os.environ | {"PYTHONHASHSEED": "random"}
     sent = subprocess.check_output([sys.executable, "-c", script], env=environment)
     assert pickle.loads(sent)[size(Symbol("n")) // 3] == "found"
+
+
+def test_a_dynamic_size_is_not_none():
+    assert None not in [size(SYMBOLS[0]), size(3)]

@@ -18,7 +18,8 @@ from ridgeline.kernels.families.attention.products import Products, find_product
 from ridgeline.kernels.families.attention.scores import read_scores
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.epilogues import fuse_epilogue
-from ridgeline.kernels.families.factors import LARGEST_EXTENT, as_matrix, as_read
+from ridgeline.kernels.families.factors import as_matrix, as_read
+from ridgeline.targets.gpus import LARGEST_I32_INDEX
 
 _GROUP_SIZES = range(2, 65)
 
@@ -31,7 +32,7 @@ def recognize(dispatch: Dispatch) -> AttentionProblem | None:
     problem = _arrange(Products(dispatch, *nests), fuse_epilogue(dispatch, nests[1]))
     if problem.dtype not in (F16, BF16):
         raise Declined(f"fused attention takes f16 and bf16, not {problem.dtype}")
-    if max(problem.queries.low, problem.keys.low) > LARGEST_EXTENT:
+    if max(problem.queries.low, problem.keys.low) > LARGEST_I32_INDEX:
         raise Declined("its number of queries or keys does not fit 31 bits")
     operands = problem.q.buffer, problem.k.buffer, problem.v.buffer
     if {*operands, *problem.scores.expression.read_buffers} & {*problem.epilogue.written_buffers}:

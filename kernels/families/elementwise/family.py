@@ -10,7 +10,6 @@ from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.dtypes import I32, I64, DType
 from ridgeline.ir.sizes import Size, covering, less, product, size
 from ridgeline.kernels.builder import index_type
-from ridgeline.kernels.builder.kernel import LARGEST_I32_INDEX
 from ridgeline.kernels.expression.steps import Gather
 from ridgeline.kernels.families.elementwise.estimates import ESTIMATOR, elementwise_features
 from ridgeline.kernels.families.elementwise.problem import (
@@ -27,7 +26,7 @@ from ridgeline.kernels.families.elementwise.streaming import streaming_launch
 from ridgeline.kernels.families.elementwise.transposing import transposing_launch
 from ridgeline.kernels.families.estimates import Estimator, Features
 from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
-from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
+from ridgeline.targets.gpus import LARGEST_I32_INDEX, WIDEST_ACCESS_BYTES, Target
 
 _THREADS = 256
 _MOST_UNROLL = 4

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ridgeline.errors import Declined
-from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dispatch import Dispatch, LoopNest, Shape, Tensor, collapsed_shape
 from ridgeline.ir.sizes import Size, product, size, total
 from ridgeline.kernels.expression.fusion import (
@@ -94,16 +93,9 @@ class ElementwiseProblem:
     @cached_property
     def streams(self) -> list[tuple[Size, int]]:
         """For each read, gather and write, the elements that it touches and the bytes of each."""
-        moves: list[frozenset[int]] = []
-        for step in self.expression.steps:
-            if isinstance(step, Read | Position):
-                moves.append(frozenset(a for a, s in enumerate(step.layout.strides) if s != 0))
-            else:
-                operands = step.operands if isinstance(step, Apply | Gather) else ()
-                moves.append(frozenset().union(*(moves[operand] for operand in operands)))
         loads = [
             (product(self.shape[axis] for axis in axes), step.dtype.bytes)
-            for step, axes in zip(self.expression.steps, moves, strict=True)
+            for step, axes in zip(self.expression.steps, self.expression.moving_axes, strict=True)
             if isinstance(step, Read | Gather)
         ]
         return [*loads, *((self.points, w.buffer.dtype.bytes) for w in self.expression.writes)]

@@ -11,13 +11,14 @@ from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import size
 from ridgeline.kernels.expression.steps import Layout
 from ridgeline.kernels.families.epilogues import fuse_epilogue, paired_loop
-from ridgeline.kernels.families.factors import LARGEST_EXTENT, Factor, common_type
+from ridgeline.kernels.families.factors import Factor, common_type
 from ridgeline.kernels.families.gemm.block_scales import ScaledBlocks, find_scaled_blocks
 from ridgeline.kernels.families.gemm.choices import find_choice, with_choice_loop
 from ridgeline.kernels.families.gemm.convolution import Convolution
 from ridgeline.kernels.families.gemm.problem import GemmProblem
 from ridgeline.kernels.families.sliding import find_image, only_reduction, read_image
 from ridgeline.kernels.hardware.matrix_cores import missing_fp8
+from ridgeline.targets.gpus import LARGEST_I32_INDEX
 
 _FEW_ROWS = 64
 
@@ -137,5 +138,5 @@ def _check(problem: GemmProblem, summed_in: DType) -> None:
     choosing = problem.choice.expression.read_buffers if problem.choice else ()
     if not set(choosing).isdisjoint(problem.epilogue.written_buffers):
         raise Overwrites("it overwrites what chooses its matrices")
-    if max(extent.low for extent in (problem.m, problem.n, problem.k)) > LARGEST_EXTENT:
+    if max(extent.low for extent in (problem.m, problem.n, problem.k)) > LARGEST_I32_INDEX:
         raise Declined("a side of its matrices does not fit 31 bits")

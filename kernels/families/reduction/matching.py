@@ -39,7 +39,7 @@ from ridgeline.kernels.families.reduction.combiners import (
     extremum_chosen_by,
     find_updates,
 )
-from ridgeline.kernels.families.reduction.problem import ReductionProblem, needed_steps
+from ridgeline.kernels.families.reduction.problem import ReductionProblem
 
 _MOST_PAIRINGS = 120
 
@@ -221,7 +221,7 @@ def is_foreign(op: Op) -> bool:
 def _check_in_place(problem: ReductionProblem) -> None:
     """Many threads read a row at their own pace, so only its one writer may read a result."""
     expression, terms = problem.expression, problem.terms
-    shared = needed_steps(expression, [*terms, *(write.step for write in problem.point_writes)])
+    shared = expression.needed_for(*terms, *(write.step for write in problem.point_writes))
     read = {
         step.buffer for step in map(expression.steps.__getitem__, shared) if isinstance(step, Read)
     }

@@ -106,7 +106,7 @@ class ReductionProblem:
     @property
     def term_steps(self) -> list[Step]:
         """The terms, and all that they are computed from."""
-        return [self.expression.steps[step] for step in needed_steps(self.expression, self.terms)]
+        return [self.expression.steps[step] for step in self.expression.needed_for(*self.terms)]
 
     @property
     def row_writes(self) -> list[Write]:
@@ -182,7 +182,7 @@ class ReductionProblem:
 
     def row_steps(self, wanted: Iterable[int]) -> list[int]:
         """Of the steps that `wanted` needs, those that are the same along a row."""
-        needed = needed_steps(self.expression, wanted)
+        needed = self.expression.needed_for(*wanted)
         return [step for step in needed if max(self._varying[step], default=-1) < self.kept]
 
     def is_shared(self, read: Read) -> bool:
@@ -260,15 +260,6 @@ class ReductionProblem:
         return self._unit_axis(column.layout) if isinstance(column, Position) else None
 
 
-def needed_steps(expression: Expression, wanted: Iterable[int]) -> list[int]:
-    """The steps in `wanted` and all that they are computed from, in order."""
-    needed = set(wanted)
-    for position in range(max(needed, default=-1), -1, -1):
-        if position in needed:
-            needed.update(getattr(expression.steps[position], "operands", ()))
-    return sorted(needed)
-
-
 def _into_passes(
     expression: Expression, reductions: Sequence[Reduction]
 ) -> tuple[Expression, tuple[tuple[Reduction, ...], ...]]:
@@ -276,7 +267,7 @@ def _into_passes(
     pass_of_total: list[int] = []
     passes: dict[int, list[Reduction]] = {}
     for reduction in reductions:
-        steps = (expression.steps[step] for step in needed_steps(expression, reduction.terms))
+        steps = (expression.steps[step] for step in expression.needed_for(*reduction.terms))
         after = max(
             (pass_of_total[s.number] for s in steps if isinstance(s, Placeholder)), default=-1
         )

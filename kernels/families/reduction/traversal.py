@@ -23,7 +23,7 @@ from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup, unravel
 from ridgeline.kernels.expression.evaluation import locate
 from ridgeline.kernels.expression.steps import Layout, Position, Read
 from ridgeline.kernels.families.reduction.all_reduce import ThreadGroup
-from ridgeline.kernels.families.reduction.problem import ReductionProblem, needed_steps
+from ridgeline.kernels.families.reduction.problem import ReductionProblem
 from ridgeline.kernels.families.reduction.schedule import Geometry
 from ridgeline.kernels.families.reduction.slots import SharedRows, Slot
 from ridgeline.kernels.hardware.nvidia.ptx import commit_copies, wait_for_copies
@@ -276,7 +276,7 @@ class Traversal:
     def _fetch(self, slots: list[Slot], steps: Sequence[int]) -> list[Slot]:
         """Starts the reads that come from memory. What all rows share is in the cache."""
         problem = self._geometry.problem
-        for step in needed_steps(problem.expression, steps):
+        for step in problem.expression.needed_for(*steps):
             read = problem.expression.steps[step]
             if isinstance(read, Read) and not problem.is_shared(read):
                 for slot in slots:

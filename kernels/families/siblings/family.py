@@ -11,13 +11,12 @@ from typing import Any, Generic
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch, Load, Store
 from ridgeline.ir.sizes import Size, product, total
-from ridgeline.kernels.builder.kernel import LARGEST_I32_INDEX
 from ridgeline.kernels.families.estimates import IN_PARTS, Estimator, Features, bytes_per_us
 from ridgeline.kernels.families.family import Family, Launch, Regime, Request, Schedule
 from ridgeline.kernels.families.siblings.generator import are_alike, side_by_side, workgroups
 from ridgeline.kernels.families.siblings.problem import independent_parts
 from ridgeline.kernels.families.variants import by_time, choose_variants, expected_variant
-from ridgeline.targets.gpus import Target
+from ridgeline.targets.gpus import LARGEST_I32_INDEX, Target
 
 # With more results for each compute unit, persistent siblings keep the chip busy one at a time.
 _MOST_RESULTS_PER_UNIT = 64 * 128

@@ -15,14 +15,13 @@ from ridgeline.kernels.families.sort.problem import SORT_FORMS, SortProblem, mat
 from ridgeline.kernels.families.sort.radix import Radix
 from ridgeline.kernels.families.sort.schedule import (
     DIGITS,
-    LONGEST_NARROW_ROW,
     NETWORK,
     RADIX,
     SELECTION,
     SortSchedule,
 )
 from ridgeline.kernels.families.sort.selection import Selection, pool_entries
-from ridgeline.targets.gpus import Target
+from ridgeline.targets.gpus import LARGEST_I32_INDEX, Target
 
 _LONGEST_NETWORK = 8192
 # A row's network runs on one compute unit. With few rows, the passes of a radix sort soon win.
@@ -111,7 +110,7 @@ def _variants(problem: SortProblem, target: Target) -> list[Variant[SortSchedule
     occupancy = occupancy if problem.order.bits <= 32 else 0
     selection = SortSchedule(SELECTION, DIGITS, items, room, occupancy=occupancy)
     selection = _fitted(problem, selection, target)
-    selections = (selection, _wide(selection)) if length.high > LONGEST_NARROW_ROW else (selection,)
+    selections = (selection, _wide(selection)) if length.high > LARGEST_I32_INDEX else (selection,)
     if kept == length or not all(_fits(problem, each, target) for each in selections):
         return _in_turn(problem, _whole_sorts(problem, length.high, target), size(1), target)
 
@@ -167,7 +166,7 @@ def _whole_sorts(problem: SortProblem, longest: int, target: Target) -> Iterator
         elif keys_per_unit.high < 2 * radix.tile:
             radix = SortSchedule(RADIX, 2 * DIGITS, 8, occupancy=2)
         yield radix
-        if longest > LONGEST_NARROW_ROW:
+        if longest > LARGEST_I32_INDEX:
             yield _wide(radix)
 
 
@@ -184,7 +183,7 @@ def _fitted(problem: SortProblem, schedule: SortSchedule, target: Target) -> Sor
 
 def _neighbours(problem: SortProblem) -> Iterator[SortSchedule]:
     length, kept = problem.rowwise.length, problem.rowwise.kept
-    bits = 32 if length.high <= LONGEST_NARROW_ROW else 64
+    bits = 32 if length.high <= LARGEST_I32_INDEX else 64
     for items in (2, 4, 8, 16):
         if (threads := max(covering(length) // items, 128)) <= 1024:
             yield SortSchedule(NETWORK, threads, items)

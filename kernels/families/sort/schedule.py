@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from ridgeline.formats.picks import setting
 from ridgeline.ir.dtypes import I32, I64, DType
 from ridgeline.ir.sizes import UNBOUNDED
+from ridgeline.targets.gpus import LARGEST_I32_INDEX
 
 NETWORK, SELECTION, RADIX = "network", "selection", "radix"
 
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
-# Positions below this leave room in 32 bits for a tile's overhang.
-LONGEST_NARROW_ROW = 2**31 - 2**24
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class SortSchedule:
 
     A `network` sorts rows of up to a tile. A `selection` finds up to `kept` keys of each row, and
     a network then sorts them. A `radix` sort takes any row. With `index_bits` of 32, rows must be
-    shorter than `LONGEST_NARROW_ROW`.
+    shorter than `LARGEST_I32_INDEX`.
     """
 
     algorithm: str = setting("algorithm")
@@ -38,7 +37,7 @@ class SortSchedule:
     def longest_row(self) -> int:
         if self.algorithm == NETWORK:
             return self.tile
-        return LONGEST_NARROW_ROW if self.index_bits == 32 else UNBOUNDED
+        return LARGEST_I32_INDEX if self.index_bits == 32 else UNBOUNDED
 
     @property
     def position_type(self) -> DType:

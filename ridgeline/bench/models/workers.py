@@ -7,7 +7,7 @@ from multiprocessing import active_children, get_context
 from typing import Any
 
 from ridgeline.bench.models.suite import Model, Settings
-from ridgeline.errors import RidgelineError
+from ridgeline.errors import RidgelineError, first_line
 from ridgeline.formats.model_results import Outcome
 
 _comparison: Any = None  # A worker's own.
@@ -32,7 +32,7 @@ def compare(models: Mapping[str, Model], settings: Settings, jobs: int) -> Itera
                     prepared[name].result()
                     outcome = Outcome(name, *worker.submit(_measure).result())
                 except Exception as error:
-                    outcome = Outcome(name, failure=_cause(error))
+                    outcome = Outcome(name, failure=first_line(error))
                 yield outcome
 
 
@@ -46,7 +46,7 @@ def _prepare(model: Model, settings: Settings) -> None:
         raise RidgelineError(f"{error}: install Ridgeline's `models` extra") from None
     except Exception as error:
         # Not all of PyTorch's errors can be pickled.
-        raise RidgelineError(_cause(error)) from None
+        raise RidgelineError(first_line(error)) from None
 
 
 def _measure() -> Any:
@@ -57,8 +57,3 @@ def _stop_if_interrupted(interruption: object, *_: object) -> None:
     """A pool would wait for its compilation to end."""
     for process in active_children() if interruption else ():
         process.terminate()
-
-
-def _cause(error: Exception) -> str:
-    line = str(error).strip().partition("\n")[0]
-    return line if isinstance(error, RidgelineError) else f"{type(error).__name__}: {line}"
