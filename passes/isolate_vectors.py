@@ -7,7 +7,7 @@ arguments, it has the convolution's epilogue repeat the root and the division fo
 from iree.compiler import ir
 from iree.compiler.dialects import flow
 
-from ridgeline.passes.analysis.handles import definer, descendants, is_tensor
+from ridgeline.passes.analysis.handles import children, definer, descendants, is_tensor
 from ridgeline.passes.layout.axes import COLLAPSE, EXPAND
 from ridgeline.passes.options import Options
 
@@ -19,9 +19,14 @@ _STEPS = ("linalg.generic", COLLAPSE, EXPAND)
 
 
 def run(module: ir.Operation, options: Options) -> None:
+    for function in children(module):
+        _isolate(function)
+
+
+def _isolate(function: ir.Operation) -> None:
     # For each function of vector arguments, the ops that make it.
     made_by: dict[ir.Value, list[ir.Operation]] = {}
-    for op in descendants(module):
+    for op in descendants(function):
         if len(op.results) != 1 or not _is_vector(op.result):
             continue
         sources = [x for x in op.operands if is_tensor(x) and not _is_empty(x)]

@@ -66,6 +66,10 @@ class Estimator(ABC):
     def times_us(self, f: Features, target: Target) -> Floats:
         """Without `other_us`."""
 
+    def keeps_its_rule(self, f: Features, target: Target) -> bool:
+        """Whether a rule's schedule stands here, whatever the ranker predicts."""
+        return False
+
     @property
     def constants(self) -> dict[str, float]:
         """Those that are not `fixed`."""

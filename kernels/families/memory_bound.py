@@ -112,3 +112,10 @@ class MemoryBound(Estimator):
             + f.own_instructions * self.lone_instruction
         )
         return np.asarray(latency * target.launch_us + busy * crowding)
+
+
+class Streaming(MemoryBound):
+    """Beyond the cache its rules come near a copy, so the ranker has more to lose than to gain."""
+
+    def keeps_its_rule(self, f: Features, target: Target) -> bool:
+        return bool(np.min(f.read_bytes + f.written_bytes) > target.l2_bytes)

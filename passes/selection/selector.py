@@ -55,7 +55,7 @@ class Candidate:
         if not (isinstance(self.family, RuledFamily) and request.knows_sizes and space.is_ranked):
             return self
         variants, ruled = list(self.variants), self.variants[self.expected]
-        if not space.is_known(ruled.schedule):
+        if not space.is_known(ruled.schedule) or space.keeps(ruled.schedule):
             return self
         schedules = [*dict.fromkeys((ruled.schedule, *filter(space.is_known, space.schedules())))]
         calls = other_calls(space.dispatch.symbols, ruled.when, request)
@@ -88,6 +88,10 @@ class SearchSpace:
     def is_known(self, schedule: Any) -> bool:
         ranker = self.request.ranker
         return ranker is not None and ranker.knows(self.family.estimator(self.problem), schedule)
+
+    def keeps(self, ruled: Any) -> bool:
+        features = self.family.features(self.problem, [ruled], self.request)
+        return self.family.estimator(self.problem).keeps_its_rule(features, self.request.target)
 
     def choose(self) -> Sequence[Variant[Any]]:
         return choose_variants(self.family, self.problem, self.request)

@@ -129,7 +129,8 @@ def _choose(ranker: Ranker, example: Example, times_us: Floats) -> int:
     if not ranker.ranks(example.estimator):
         return example.usual
     is_known = np.array([ranker.knows(example.estimator, each) for each in example.schedules])
-    if not is_known[example.usual]:
+    is_kept = example.estimator.keeps_its_rule(example.features, example.target)
+    if is_kept or not is_known[example.usual]:
         return example.usual
     elsewhere_us = (_predict(ranker, example, each) for each in example.elsewhere)
     return overrule(np.where(is_known, times_us, np.inf), example.usual, elsewhere_us)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ridgeline.driver import api
+from ridgeline.formats.report import called_name
 from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.dispatch import Buffer, Dispatch
 from ridgeline.ir.dtypes import DType
@@ -77,7 +78,7 @@ def _read(
         selection = selection_of(module, options)
         outcomes: dict[str, list[tuple[Group, Any]]] = defaultdict(list)
         for group, outcome in selection.outcomes():
-            outcomes[group.leader.function.removesuffix("$async")].append((group, outcome))
+            outcomes[called_name(group.leader.function)].append((group, outcome))
         for name, found in outcomes.items():
             if name in named and all(isinstance(outcome, Candidate) for _, outcome in found):
                 group, _ = max(found, key=lambda pair: pair[1].time_us)

@@ -71,6 +71,13 @@ def test_a_ranker_overrules_a_rule_only_if_it_ranks_and_the_sizes_are_known(tmp_
     ]
 
 
+def test_a_stream_that_no_cache_holds_keeps_its_rule(tmp_path):
+    model = Model("elementwise", features=("threads",), layers=1, ranks=True)
+    ranking = written(tmp_path / "ranking.npz", model, linear(4, 7, -1.0))
+    chosen = (decision(replace(GELU, n=n), ranking).chosen_by for n in (2**22, 2**23))
+    assert list(chosen) == ["ranker", "analytic"]
+
+
 @pytest.mark.parametrize(
     ("seen", "threads"),
     [

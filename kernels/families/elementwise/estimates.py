@@ -8,10 +8,10 @@ from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.elementwise.schedule import ElementwiseSchedule, Lines, Tiles
 from ridgeline.kernels.families.estimates import Features
 from ridgeline.kernels.families.family import Request
-from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
+from ridgeline.kernels.families.memory_bound import Streaming, Work, work_features
 from ridgeline.targets.gpus import SECTOR_BYTES
 
-ESTIMATOR = MemoryBound("elementwise")
+ESTIMATOR = Streaming("elementwise")
 
 # For a run: each access, and each axis that has to be divided out.
 _ACCESS_INSTRUCTIONS, _AXIS_INSTRUCTIONS = 4, 8

@@ -7,14 +7,14 @@ from ridgeline.ir.bodies import Apply
 from ridgeline.kernels.expression.steps import Gather
 from ridgeline.kernels.families.estimates import Features, instructions_per_us
 from ridgeline.kernels.families.family import Request
-from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
+from ridgeline.kernels.families.memory_bound import Streaming, Work, work_features
 from ridgeline.kernels.families.reduction.problem import ReductionProblem
 from ridgeline.kernels.families.reduction.schedule import Geometry, ReductionSchedule
 from ridgeline.kernels.tile.matrices import holds_fields
 
-_PLAIN = MemoryBound("reduction")
+_PLAIN = Streaming("reduction")
 # Rows that are looked up often repeat, so what was learnt of streams does not hold for them.
-_GATHERING = MemoryBound("reduction_gathers")
+_GATHERING = Streaming("reduction_gathers")
 
 # A conversion from an integer runs at an eighth of the rate, and a rounding and products follow.
 _UNPACKING_INSTRUCTIONS = 12
@@ -24,7 +24,7 @@ _ACCESS_INSTRUCTIONS, _SHUFFLE_INSTRUCTIONS = 4, 3
 _EXPOSED_SHARE = 0.5
 
 
-def reduction_estimator(problem: ReductionProblem) -> MemoryBound:
+def reduction_estimator(problem: ReductionProblem) -> Streaming:
     gathers = any(isinstance(step, Gather) for step in problem.expression.steps)
     return _GATHERING if gathers else _PLAIN
 
