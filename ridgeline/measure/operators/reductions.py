@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ridgeline.ir.dtypes import F32, I32, I64, DType
-from ridgeline.measure.checking import Expected
+from ridgeline.measure.checking import Expected, sum_error
 from ridgeline.measure.operators.memory_bound import FLOATS, MemoryBound, matrices
 from ridgeline.measure.operators.operator import ANY_KERNEL, Parameters, parameter
 from ridgeline.measure.operators.programs import Function, Value, convert
@@ -141,7 +141,11 @@ class Matvec(_Summing):
 
     def reference(self, tensors: Tensors, *inputs: Tensor) -> Sequence[Expected]:
         product = self._multiply(*map(tensors.float64, inputs))
-        return self._expected(product, getattr(self, self.over))
+        terms = getattr(self, self.over)
+        (expected,) = self._expected(product, terms)
+        # In 16 bits it may run as a gemm, on matrix units.
+        truncation = sum_error(terms) * math.sqrt(terms) * (self.element != F32)
+        return [replace(expected, absolute=expected.absolute + truncation)]
 
     def in_torch(self, torch: Any) -> Callable[..., Any]:
         return self._multiply
