@@ -18,6 +18,7 @@ def kernels(target, **ops):
     return kernels_of(ridgeline.compile(source, target=target).vmfb)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["h100", pytest.param("gfx942", marks=pytest.mark.sweep)])
 def test_only_the_kernel_that_changed_is_unmatched(target):
     if target == "gfx942" and llvm_folder() is None:

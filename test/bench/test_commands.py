@@ -67,6 +67,7 @@ def test_a_failure_of_ours_fails_the_run_but_not_the_next_case(pack, tmp_path, c
     assert "Ridgeline passed 1 of 2 cases." in capsys.readouterr().out
 
 
+@pytest.mark.sweep
 def test_op_puts_pytorch_beside_ours(capsys):
     pytest.importorskip("torch")
     assert main(["op", *CASES.split(), "--only", "torch,ridgeline", "--num-inputs", "1"]) == 0

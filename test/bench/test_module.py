@@ -90,6 +90,7 @@ def test_latency_survives_a_profiler_that_fails(ours, measure, monkeypatch):
     assert "the profiler is busy" in measured["method"]
 
 
+@pytest.mark.sweep
 def test_a_stock_module_is_measured_without_the_compiler_or_torch(tmp_path):
     (tmp_path / "stock.vmfb").write_bytes(compile_with_stock_iree(PROGRAM))
     code = (

@@ -45,6 +45,7 @@ def test_csv_figures_and_text_that_looks_like_a_formula():
     assert next(table.row(result)) == 'gemm,1000,1000,1000,f16,tn,none,none,8,200,600,"\'=a,b"'
 
 
+@pytest.mark.sweep
 def test_plot(tmp_path):
     pytest.importorskip("matplotlib")
     write_plot(RESULTS, tmp_path / "plot.svg")

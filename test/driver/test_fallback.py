@@ -102,6 +102,7 @@ def fail_second_half(monkeypatch, messages):
     monkeypatch.setattr(compiler._Compilation, "_direct", direct_or_fail)
 
 
+@pytest.mark.sweep
 def test_a_crash_denies_whole_families(monkeypatch, tmp_path):
     """The second half is killed while the driver waits for its stubs, the first time."""
     (tmp_path / "crashing.py").write_text(CRASHING)

@@ -47,6 +47,7 @@ def test_bitwise_operators(assert_as_eager):
     assert_as_eager(operators, flags(4, 1, 6), flags(5, 1), *numbers)
 
 
+@pytest.mark.sweep
 @static_and_dynamic
 def test_diff(assert_as_eager, dynamic):
     def differences(x, p):
@@ -67,6 +68,7 @@ def test_scatters_add_repeated_indices(assert_as_eager, dynamic):
     assert_as_eager(scatters, *inputs, dynamic=dynamic)
 
 
+@pytest.mark.sweep
 def test_histc_counts_its_upper_edge_and_nothing_outside(assert_as_eager):
     def histograms(x, same):
         return torch.histc(x, 8, 0, 7), torch.histc(x, 5), torch.histc(same, 3)
@@ -74,6 +76,7 @@ def test_histc_counts_its_upper_edge_and_nothing_outside(assert_as_eager):
     assert_as_eager(histograms, torch.randint(-2, 10, (9, 20)).float(), torch.full((4,), 2.0))
 
 
+@pytest.mark.sweep
 @static_and_dynamic
 def test_embedding_bags_in_every_mode(assert_as_eager, dynamic):
     def bags(table, rows, offsets, weights):
@@ -104,6 +107,7 @@ def test_bags_of_doubles(assert_as_eager):
     assert_as_eager(F.embedding_bag, torch.randint(5, (4, 3)), torch.randn(5, 6).double())
 
 
+@pytest.mark.sweep
 def test_scaled_mm(assert_as_eager):
     def products(a, b, one, by_row, by_column, bias):
         a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn).T
@@ -123,6 +127,7 @@ def test_grouped_mm_with_an_empty_group(assert_as_eager):
     assert_as_eager(torch._grouped_mm, rows, weights, torch.tensor([5, 5, 17, 24]).int())
 
 
+@pytest.mark.sweep
 def test_weight_norm(assert_as_eager):
     def norms(v, first, last):
         whole, middle = first[0, 0, 0], v[:1, :, :1]
@@ -133,6 +138,7 @@ def test_weight_norm(assert_as_eager):
     assert_as_eager(norms, torch.randn(3, 4, 5), torch.randn(3, 1, 1), torch.randn(1, 1, 5))
 
 
+@pytest.mark.sweep
 def test_attention_broadcasts_its_operands(assert_as_eager):
     def attend(q, k, v, mask):
         sdpa = F.scaled_dot_product_attention
@@ -171,6 +177,7 @@ def test_a_row_of_the_lowest_finite_bias_attends_to_all_keys():
     pytorch.assert_as_eager(F.scaled_dot_product_attention, *inputs, dynamic=True)
 
 
+@pytest.mark.sweep
 def test_attention_with_long_heads_and_large_f16_scores():
     def attend(q, k, v, mask):
         narrow = (x.half() for x in (q[..., :16] * 30, k[..., :16], v))
@@ -186,6 +193,7 @@ def test_floats_become_unsigned_bytes(assert_as_eager):
     assert_as_eager(lambda x: x.to(torch.uint8).int(), torch.arange(256) + 0.5)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.sweep)]
 )
@@ -200,6 +208,7 @@ def test_the_first_nan_is_the_extremum(assert_as_eager, dtype):
     assert_as_eager(extrema, x.to(dtype), dynamic=dtype is torch.float32)
 
 
+@pytest.mark.sweep
 def test_long_f16_sums_and_norms_are_computed_in_f32(assert_as_eager):
     def reductions(x, large):
         pooled = (F.adaptive_avg_pool2d(x.view(1, 2, 64, 64), size) for size in (1, (2, 4), 3))
@@ -211,6 +220,7 @@ def test_long_f16_sums_and_norms_are_computed_in_f32(assert_as_eager):
     )
 
 
+@pytest.mark.sweep
 @static_and_dynamic
 def test_adaptive_windows_may_be_uneven_or_overlap(assert_as_eager, dynamic):
     def pooled(x):
@@ -243,6 +253,7 @@ def test_sorts_put_nan_above_every_number(assert_as_eager):
     assert_as_eager(sorts, torch.tensor([3, nan, 1, inf, 1, nan, -inf]))
 
 
+@pytest.mark.sweep
 def test_a_masked_index_counts_from_the_end(assert_as_eager):
     def gather(x, mask, index):
         return aten._unsafe_masked_index(x, mask, [index], 7.0)

@@ -63,6 +63,7 @@ def test_a_program_without_such_ops_is_not_parsed(tmp_path):
         assert frontend.prepare_for_import(path, "program", read_request([]), tmp_path) == path
 
 
+@pytest.mark.sweep
 def test_no_module_is_written_after_an_error_that_iree_carries_on_from(tmp_path, capsys):
     """IREE cannot pad attention over a dynamic length without a mask, says so, and exits with 0."""
     source, output = Path(__file__).with_name("Inputs") / "decode.mlir", tmp_path / "out.vmfb"

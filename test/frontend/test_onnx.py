@@ -20,6 +20,7 @@ main (float[2, rows, 24] x, int8[24, 10] signed, uint8[24, 10] unsigned, uint8[1
 }"""
 
 
+@pytest.mark.sweep
 def test_dynamic_quantization(tmp_path):
     model, random = onnx.parser.parse_model(QUANTIZED), np.random.default_rng(0)
     module = ridgeline.load(ridgeline.compile(imported(model, tmp_path)))
@@ -63,6 +64,7 @@ def test_attention(tmp_path):
         assert_allclose(ours, theirs, atol=1e-5)
 
 
+@pytest.mark.sweep
 def test_multi_head_attention(tmp_path):
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>

@@ -92,6 +92,7 @@ def stretches(kernel, language):
     return [accesses_from(0), *sorted(accesses_from(at + 1) for at in barriers)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "problems", "families"),
     [

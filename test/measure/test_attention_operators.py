@@ -144,6 +144,7 @@ def test_parameters_that_do_not_go_together(parameters, message):
         Attention.of(parameters)
 
 
+@pytest.mark.sweep
 def test_the_results_name_the_fastest_back_end_of_sdpa(capsys):
     pytest.importorskip("torch")
     # The CPU's flash attention wants V's head size to be Q's.

@@ -14,6 +14,7 @@ inputs = (torch.randn(5, 32).half(),)
 """
 
 
+@pytest.mark.sweep
 def test_a_file_is_measured_and_a_failure_does_not_stop_the_rest(tmp_path, capsys):
     pytest.importorskip("torch")
     broken, mlp, saved = tmp_path / "broken.py", tmp_path / "an mlp.py", tmp_path / "out.json"

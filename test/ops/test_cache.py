@@ -27,6 +27,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.mark.sweep
 def test_a_filled_cache_serves_a_host_without_the_compiler(folder):
     assert ops.precompile("cpu", offset_types=["int64"], batch_offset_types=[]) == folder
     run = subprocess.run([sys.executable, "-c", WITHOUT_COMPILER], capture_output=True, text=True)

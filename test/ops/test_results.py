@@ -17,6 +17,7 @@ def call_indices(arguments, broadcast, **options):
     return ops.reorder_batched_ad_indices(*arguments[:5], broadcast, *arguments[5:], **options)
 
 
+@pytest.mark.sweep
 def test_the_example(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples/reorder.py"))
     assert capsys.readouterr().out.count("[0 1 3 5 5 6 9] [10 11 12 14 15 13 16 17 18]") == 2

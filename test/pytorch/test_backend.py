@@ -108,6 +108,7 @@ def test_an_input_off_the_alignment_is_updated_too(device):
     assert whole.tolist() == [0] + [1] * 8
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore::ridgeline.EagerFallbackWarning")
 def test_a_cache_is_not_copied_from_one_program_to_the_next(modules):
     def step(cache, position, rows):
@@ -133,6 +134,7 @@ def test_one_program_serves_every_size(device, modules):
     assert len(modules) == 1
 
 
+@pytest.mark.sweep
 def test_a_float_that_changes_is_an_argument(device, modules):
     def function(x, scale):
         return x * scale + 1
@@ -191,6 +193,7 @@ def test_an_op_without_a_lowering_runs_in_eager_with_one_warning(device, modules
     assert len(modules) == 3
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("is_named", [True, False])
 def test_an_op_that_fails_in_the_compiler_is_found(monkeypatch, is_named):
     from ridgeline.errors import CompileError, UnsupportedOp

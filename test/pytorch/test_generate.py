@@ -7,6 +7,7 @@ from support.backend import compiled
 from support.generation import tiny_llama
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("cache", ["static", pytest.param("dynamic", marks=pytest.mark.sweep)])
 def test_it_gives_eagers_greedy_tokens(device, modules, cache):
     model = tiny_llama().to(device).eval()

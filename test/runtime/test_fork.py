@@ -64,6 +64,7 @@ def test_state_is_never_reset_in_silence(compiler):
     assert in_child(lambda: load(vmfb).push_fenced(ONES)[0]) == 0
 
 
+@pytest.mark.sweep
 def test_the_compiler_works_on_both_sides():
     pytest.importorskip("iree.compiler")
     source = "".join(DOUBLE.replace("main", f"f{number}") for number in range(3))

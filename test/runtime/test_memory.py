@@ -34,6 +34,7 @@ def export(function, a):
     function(a, a).__dlpack__()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("way", "count"),
     [

@@ -50,6 +50,7 @@ def commands_in_session(leader):
     return "".join(found)
 
 
+@pytest.mark.sweep
 def test_ctrl_c_while_the_worker_loads_leaves_nothing():
     assert main([*PACK.split(), "a.pack"]) == 0
     process = subprocess.Popen(

@@ -80,6 +80,7 @@ def test_frontend_dialects(succeed, op):
     assert doubles(succeed("in.mlir"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "phase",
     [

@@ -77,6 +77,7 @@ def test_training_refits_a_slower_card_and_is_reproducible():
     assert after.mean_error < before.mean_error / 1.5
 
 
+@pytest.mark.sweep
 def test_training_never_looks_at_the_held_out_problems():
     pytest.importorskip("scipy")
     examples = read_examples(shipped(lambda problem: problem.name == "reorder"))

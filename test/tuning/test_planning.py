@@ -92,6 +92,7 @@ def test_candidates_are_compiled_as_picked_and_a_failure_is_kept_with_its_cause(
     assert "hopper_gemm is not a kernel of ours for it" in unfit.failure
 
 
+@pytest.mark.sweep
 def test_a_tuned_schedule_runs_only_near_the_sizes_it_was_measured_at(plan, tmp_path):
     gemm, softmax = plan.tunables[0], task_of(plan, "reduction")
     first, second = [pick for pick in gemm.picks if pick.kernel == "hopper_gemm"][1:3]

@@ -37,6 +37,7 @@ def test_the_gemms_of_spelled_out_attention_are_ours_on_amd():
     assert [e.kernel for e in report.dispatches if e.kind == "gemm"] == ["f32_gemm"] * 2
 
 
+@pytest.mark.sweep
 def test_lowering_finds_the_parts_that_were_selected():
     """It has no ranker, which at dynamic sizes would give a part other variants."""
 

@@ -29,6 +29,7 @@ def every_function(name, element, index):
     }}"""
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["a100", "gfx942"])
 def test_our_kernels_call_every_function_and_link_beside_irees(target, tmp_path):
     sides = (("ours", "i"), ("left", "i floordiv 2"))

@@ -125,6 +125,7 @@ def test_the_report_counts_one_product_for_each_row():
     assert (site.flops, site.bytes) == (SPARSE.flops, SPARSE.bytes + 3 * 8)
 
 
+@pytest.mark.sweep
 def test_a_chosen_matrix_is_not_read_past_its_rows(monkeypatch):
     source = """
     !x = tensor<2x32x16xf16>

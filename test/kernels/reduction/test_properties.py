@@ -180,6 +180,7 @@ def test_every_combiner_over_random_axes(target, is_random, monkeypatch, seed=0)
             assert np.array_equal(result, resized.expected(*inputs)), resized
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "is_random"),
     [

@@ -6,6 +6,7 @@ from ridgeline.kernels.families.reorder import generator
 from ridgeline.ops import programs
 
 
+@pytest.mark.sweep
 def test_a_reorder_whose_kernel_fails_is_expanded_and_the_other_ops_keep_theirs(monkeypatch):
     def fail(*_):
         raise ValueError("out of registers")

@@ -153,6 +153,7 @@ def test_one_huge_segment_is_shared_among_workgroups():
     assert found.launches[0].grid[0] > 10
 
 
+@pytest.mark.sweep
 def test_other_schedules():
     """The first two are what sizes past 32 bits get, with a search of several rounds."""
     wide = Pick("reorder", {"threads": 32, "entries": 64, "index_bits": 64})

@@ -112,6 +112,7 @@ def test_a_product_absorbs_the_moves_before_it_and_the_work_after_it(target):
         assert_array_equal(program.run("heads", qk, residual)[0], expected)
 
 
+@pytest.mark.sweep
 def test_the_tuner_can_compile_such_a_group():
     plan = plan_tuning(HEADS, ["--iree-cuda-target=h100"], top_k=1)
     candidates = compile_tunables(plan, plan.tunables).manifest.candidates
