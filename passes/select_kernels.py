@@ -35,7 +35,7 @@ from ridgeline.passes.costing.traffic import count_bytes
 from ridgeline.passes.fusion.attention import Cores, find_cores, grow_cores
 from ridgeline.passes.fusion.groups import Group, form_groups, sites_outside
 from ridgeline.passes.fusion.padding import gather_padding
-from ridgeline.passes.fusion.subgraphs import cover
+from ridgeline.passes.fusion.subgraphs import cover, is_prelude
 from ridgeline.passes.lowering.placement import packs_loosely
 from ridgeline.passes.options import Options
 from ridgeline.passes.selection.clocks import slowdowns
@@ -179,6 +179,9 @@ class Selection:
         joined = producer.followed_by(consumer)
         if joined is None or options.pin_of(joined.leader.function):
             return joined
+        # Apart, it can share its launch with other preludes.
+        if is_prelude(producer) and not self._is_gain(joined, (producer, consumer)):
+            return None
         apart_us = self._time_us(producer) + self._time_us(consumer)
         return joined if self._time_us(joined) < (1 + _TIE_SHARE) * apart_us else None
 

@@ -48,6 +48,10 @@ def regroup(chains: Sequence[Group], owner: Callable[[Site], Hashable]) -> list[
     return _in_order(group for groups in whole for group in groups)
 
 
+def is_prelude(group: Group) -> bool:
+    return all(PRELUDE in site.op.attributes for site in group.sites)
+
+
 class _Cover:
     def __init__(self, chains: Iterable[Group], is_proposed: IsProposed, is_gain: IsGain) -> None:
         self._group_of = {site.op: chain for chain in chains for site in chain.sites}
@@ -96,8 +100,7 @@ class _Cover:
 
 def _sources(group: Group) -> set[ir.Value | None]:
     """What siblings have in common. Preludes all have None."""
-    is_prelude = all(PRELUDE in site.op.attributes for site in group.sites)
-    return {*map(origin, group.inputs), *([None] if is_prelude else ())}
+    return {*map(origin, group.inputs), *([None] if is_prelude(group) else ())}
 
 
 def _producers(group: Group) -> Iterator[ir.Operation | None]:
