@@ -95,7 +95,7 @@ def erf(x: Value, target: Target) -> Value:
     size = abs(x)
     below = fma(_polynomial(_ERF_BELOW, x * x), size, size)
     above = 1.0 - _exp2(_polynomial(_LOG2_ERFC_ABOVE, size))
-    return _copysign(select(size < _ERF_SPLIT, below, above), x)
+    return copysign(select(size < _ERF_SPLIT, below, above), x)
 
 
 def tanh(x: Value, target: Target) -> Value:
@@ -104,7 +104,7 @@ def tanh(x: Value, target: Target) -> Value:
     size, square = abs(x), x * x
     below = fma(_polynomial(_TANH_BELOW, square) * square, size, size)
     above = fma(_reciprocal(_exp2(size * (2 * LOG2_E)) + 1.0), -2.0, 1.0)
-    return _copysign(select(size < _TANH_SPLIT, below, above), x)
+    return copysign(select(size < _TANH_SPLIT, below, above), x)
 
 
 def one_plus_erf(x: Value, target: Target) -> Value:
@@ -137,7 +137,7 @@ def power(base: Value, exponent: Value, target: Target) -> Value:
         return call_library("math.powf", target, base, exponent)
     # A large integer loses its parity as a float.
     size = call_library("math.powf", target, abs(base), exponent.to(base.dtype))
-    return select((exponent.to(I64) & 1) == 0, size, _copysign(size, base))
+    return select((exponent.to(I64) & 1) == 0, size, copysign(size, base))
 
 
 def _product(factor: Value, count: int) -> Value:
@@ -156,7 +156,7 @@ def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
     return reduce(lambda total, next_: fma(total, x, next_), rest, constant(highest, x.dtype))
 
 
-def _copysign(size: Value, sign: Value) -> Value:
+def copysign(size: Value, sign: Value) -> Value:
     return apply("math.copysign", size.dtype, size, sign)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from iree.compiler import ir
 
 from ridgeline.kernels.builder import Value, apply, constant, select
+from ridgeline.kernels.expression.functions import copysign
 from ridgeline.passes.analysis.calls import Export
 from ridgeline.passes.analysis.handles import descendants, scalar_type
 
@@ -28,7 +29,7 @@ def _power(x: Value, y: Value) -> Value:
     size = select((y == 0.0) | (abs(x) == 1.0), one, apply("math.powf", x.dtype, abs(x), y))
     is_whole = _floor(y) == y
     is_odd = is_whole & (_floor(y * 0.5) * 2.0 != y)
-    signed = select(is_odd, _copysign(size, x), size)
+    signed = select(is_odd, copysign(size, x), size)
     return select(is_whole, signed, select((x < 0.0) & (x > -math.inf), nan, size))
 
 
@@ -36,16 +37,12 @@ def _angle(y: Value, x: Value) -> Value:
     one = constant(1, x.dtype)
     are_infinite = (abs(x) == math.inf) & (abs(y) == math.inf)
     rise = select(are_infinite, one, abs(y))
-    run = select(are_infinite | ((x == 0.0) & (y == 0.0)), _copysign(one, x), x)
-    return _copysign(apply("math.atan2", x.dtype, rise, run), y)
+    run = select(are_infinite | ((x == 0.0) & (y == 0.0)), copysign(one, x), x)
+    return copysign(apply("math.atan2", x.dtype, rise, run), y)
 
 
 def _floor(x: Value) -> Value:
     return apply("math.floor", x.dtype, x)
-
-
-def _copysign(size: Value, sign: Value) -> Value:
-    return apply("math.copysign", size.dtype, size, sign)
 
 
 _WHOLE_DOMAIN: Mapping[str, Callable[[Value, Value], Value]] = {
