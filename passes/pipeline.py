@@ -28,6 +28,7 @@ from ridgeline.passes import (
     order_nans,
     rewrite_ops,
     select_kernels,
+    sort_transients,
     spell_out_attention,
     widen_conversions,
     wrap_ops,
@@ -48,7 +49,8 @@ _FLOW_PASSES: Mapping[str, Pass] = {
     embed_costs.NAME: embed_costs.run,
 }
 
-# The first two run on a program's source, the next ones after its import, and the last at `hal`.
+# The first two run on a program's source, the next ones after its import, and the last two within
+# IREE's second half.
 PASSES: Mapping[str, Pass] = {
     rewrite_ops.NAME: rewrite_ops.run,
     wrap_ops.NAME: wrap_ops.run,
@@ -66,6 +68,7 @@ PASSES: Mapping[str, Pass] = {
     keep_sorted_keys.NAME: keep_sorted_keys.run,
     order_nans.NAME: order_nans.run,
     **_FLOW_PASSES,
+    sort_transients.NAME: sort_transients.run,
     embed_host_program.NAME: embed_host_program.run,
 }
 

@@ -3,9 +3,10 @@
     python -m ridgeline.driver.second_half CONNECTION INPUT OUTPUT REPORT PHASE [flag]...
 
 It starts early, and waits to be told that INPUT is there, whether to verify, and the names of the
-stubs in it. At `stream` it completes the cost report, which also goes to the file REPORT. At
-`executable-sources` it sends the stubs, and at `hal` it receives their binaries and embeds the host
-program. The module stays in memory throughout: written out, its weights would be text, or lost.
+stubs in it. On the way to `stream` it sorts the transient tensors. There it completes the cost
+report, which also goes to the file REPORT. At `executable-sources` it sends the stubs, and at `hal`
+it receives their binaries and embeds the host program. The module stays in memory throughout:
+written out, its weights would be text, or lost.
 """
 
 import ctypes
@@ -18,8 +19,18 @@ from typing import Any
 from iree.compiler import api
 from iree.compiler.dialects import hal, stream  # noqa: F401  They load while it waits.
 
-from ridgeline.passes import embed_host_program, embed_transfers
+from ridgeline.passes import embed_host_program, embed_transfers, sort_transients
 from ridgeline.passes.lowering.stubs import put_binaries, take_stubs
+
+# IREE's `stream` phase, cut between the listing of an allocation's tensors and their packing.
+# The second part starts by scheduling allocations again, and finds none left.
+_UNTIL_PACKING = """iree-util-verify-initialization-order,
+    iree-stream-tensor-transformation-pipeline, iree-stream-async-transformation-pipeline,
+    iree-stream-schedule-allocation"""
+_FROM_PACKING = """iree-stream-cmd-transformation-pipeline, iree-stream-optimization-pipeline,
+    iree-stream-cleanup-pipeline, symbol-dce"""
+# These flags reach only the phase as a whole.
+_STREAM_OPTIONS = "--iree-scheduling-"
 
 
 def main(
@@ -28,6 +39,9 @@ def main(
     api._initializeGlobalCL("iree-compile", *flags)
     verifies, stub_names = driver.recv()
     compilation = _Compilation(source, start, verifies)
+    if start == "flow" and not any(flag.startswith(_STREAM_OPTIONS) for flag in flags):
+        sort_transients.sort(compilation.after(_UNTIL_PACKING, "flow"))
+        compilation.after(_FROM_PACKING, "stream")
     if start in ("flow", "stream") and (full := embed_transfers.embed(compilation.at("stream"))):
         Path(report).write_text(full.to_json())
     if stub_names:
@@ -55,6 +69,14 @@ class _Compilation:
             self._module = self._run_to(phase).export_module()
         return self._module
 
+    def after(self, passes: str, phase: str) -> Any:
+        """`phase` is the last that is complete once they have run."""
+        invocation = self._invocation_to(phase)
+        if not invocation.execute_text_pass_pipeline(passes):
+            sys.exit(1)
+        self._module = invocation.export_module()
+        return self._module
+
     def finish(self, destination: str) -> None:
         invocation = self._run_to("end")
         with api.Output.open_file(destination) as output:
@@ -62,10 +84,14 @@ class _Compilation:
             output.keep()
 
     def _run_to(self, phase: str) -> Any:
-        invocation = _invocation(self._session, self._phase, phase, self._verifies)
-        invocation.import_module(self._module)
+        invocation = self._invocation_to(phase)
         if not invocation.execute():
             sys.exit(1)
+        return invocation
+
+    def _invocation_to(self, phase: str) -> Any:
+        invocation = _invocation(self._session, self._phase, phase, self._verifies)
+        invocation.import_module(self._module)
         self._phase = phase
         return invocation
 

@@ -1,6 +1,7 @@
 """Checks and times one model on Ridgeline, on eager PyTorch and under `torch.compile`."""
 
 import copy
+import gc
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -27,6 +28,9 @@ from ridgeline.runtime import Module, open_device
 # `torch.compile` warms up on its first call, and records its CUDA graph on the second.
 _CALLS_TO_SETTLE = 3
 _MOST_CALLS = 200
+# At its power limit a card's clock swings, about once a second. In a shorter time, a runner's place
+# in the order would decide which part of the swing it met.
+_LEAST_GPU_WALL_S = 1.0
 _MODES = {COMPILED: "reduce-overhead", AUTOTUNED: "max-autotune"}
 
 
@@ -49,11 +53,12 @@ class Comparison:
 
     def measure(self) -> tuple[tuple[Run, ...], tuple[Dispatch, ...]]:
         budget_s, inputs = self._settings.budget_s, self._workload.inputs
+        wall_s = max(budget_s, _LEAST_GPU_WALL_S) if self._device.driver.open_gpu else budget_s
         # A profiler may slow down every later launch, so all wall times are taken before it starts.
         walls, runs = {}, {}
         for runner, call in self._calls.items():
             fresh = on_fresh_inputs(call.func, inputs)
-            walls[runner] = measure_latency(fresh, self._device, budget_s)
+            walls[runner] = measure_latency(fresh, self._device, wall_s)
             runs[runner] = replace(self._runs[runner], wall_us=walls[runner].median_us)
             if self._device.driver.open_gpu:
                 queued = (
@@ -80,11 +85,13 @@ class Comparison:
 
     def _start(self, runner: str, expected: Sequence[Tensor]) -> Run:
         """Compilers try things out on the first call, so memory is watched from the second on."""
+        gc.collect()  # Or what one runner left behind would be taken off the next one's memory.
         before_bytes, start = torch.cuda.memory_allocated(), time.perf_counter()
         call = self._calls[runner] = partial(self._runnable(runner), *self._workload.inputs)
         errors = _errors(tree_leaves(call()), expected)
         run = Run(runner, *errors, first_call_s=time.perf_counter() - start)
         if self._device.driver.open_gpu:
+            gc.collect()
             torch.cuda.reset_peak_memory_stats()
         for _ in range(_CALLS_TO_SETTLE - 1):
             call()
@@ -97,7 +104,9 @@ class Comparison:
         """The inputs and the weights. An exported module has its own, in IREE's memory."""
         inputs = sum(x.nbytes for x in self._workload.inputs)
         if runner == OURS:
-            return int(inputs + self._device.allocator.statistics["device_bytes_peak"])
+            # What its cache keeps counts as allocated, so this is also the most that a call took.
+            counts = self._device.allocator.statistics
+            return int(inputs + counts["device_bytes_allocated"] - counts["device_bytes_freed"])
         return int(inputs + sum(x.nbytes for x in self._workload.module.parameters()))
 
     def _runnable(self, runner: str) -> Any:

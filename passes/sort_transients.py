@@ -1,0 +1,43 @@
+"""Lists the tensors of each allocation largest first, just after IREE has scheduled it.
+
+IREE gives each in turn the best gap among those whose lifetimes it overlaps. In program order,
+small tensors that live long cut the memory into gaps that are too short for the large ones.
+"""
+
+from iree.compiler import ir
+
+from ridgeline.passes.analysis.handles import definer, operand_groups
+from ridgeline.passes.analysis.sites import host_functions
+from ridgeline.passes.options import Options
+
+NAME = "ridge-sort-transients"
+
+
+def run(module: ir.Operation, options: Options) -> None:
+    sort(module)
+
+
+def sort(module: ir.Operation) -> None:
+    for ops in host_functions(module).values():
+        for pack in (op for op in ops if op.name == "stream.resource.pack"):
+            _sort_slices(pack)
+
+
+def _sort_slices(pack: ir.Operation) -> None:
+    """Each slice has a size among the operands, two ends of a lifetime, and an offset as result."""
+    base, sizes = operand_groups(pack)
+    ends, (_, *offsets) = list(pack.attributes["lifetime_intervals"]), pack.results
+    uses = [[(use.owner, use.operand_number) for use in offset.uses] for offset in offsets]
+    order = sorted(range(len(sizes)), key=lambda at: -_static_bytes(sizes[at]))
+    for new, old in enumerate(order):
+        pack.operands[len(base) + new] = sizes[old]
+        for user, position in uses[old]:
+            user.operands[position] = offsets[new]
+    lifetimes = [end for old in order for end in ends[2 * old : 2 * old + 2]]
+    pack.attributes["lifetime_intervals"] = ir.ArrayAttr.get(lifetimes, pack.context)
+
+
+def _static_bytes(size: ir.Value) -> int:
+    """IREE packs the dynamic ones apart, and they keep their order."""
+    op = definer(size)
+    return int(op.attributes["value"].value) if op and op.name == "arith.constant" else 0

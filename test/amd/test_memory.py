@@ -1,0 +1,73 @@
+"""How much of the GPU's memory a module takes."""
+
+import gc
+
+import numpy as np
+
+import ridgeline
+from ridgeline.runtime import open_device
+
+TRANSPOSES_AT_LOAD = """
+util.global private @weight = #flow.parameter.named<"model"::"weight"> : tensor<64x512xf32>
+util.global private @transposed : tensor<512x64xf32>
+util.initializer {
+  %weight = util.global.load @weight : tensor<64x512xf32>
+  %empty = tensor.empty() : tensor<512x64xf32>
+  %transposed = linalg.transpose ins(%weight : tensor<64x512xf32>)
+      outs(%empty : tensor<512x64xf32>) permutation = [1, 0]
+  util.global.store %transposed, @transposed : tensor<512x64xf32>
+  util.return
+}
+util.func @main(%x: tensor<512x64xf32>) -> tensor<512x64xf32> {
+  %transposed = util.global.load @transposed : tensor<512x64xf32>
+  %y = arith.addf %x, %transposed : tensor<512x64xf32>
+  util.return %y : tensor<512x64xf32>
+}
+"""
+
+# %b would lie after %a, and leave no room before it for %c, which is twice as long as %a.
+GROWS = """
+util.func @main(%x: tensor<64x64xf32>, %u: tensor<64x64xf32>, %v: tensor<64x64xf32>,
+    %w: tensor<64x128xf32>, %t: tensor<128x64xf32>) -> tensor<64x64xf32> {
+  %zeros = arith.constant dense<0.0> : tensor<64x64xf32>
+  %wide = arith.constant dense<0.0> : tensor<64x128xf32>
+  %a = linalg.matmul ins(%x, %u : tensor<64x64xf32>, tensor<64x64xf32>)
+      outs(%zeros : tensor<64x64xf32>) -> tensor<64x64xf32>
+  %b = linalg.matmul ins(%a, %v : tensor<64x64xf32>, tensor<64x64xf32>)
+      outs(%zeros : tensor<64x64xf32>) -> tensor<64x64xf32>
+  %c = linalg.matmul ins(%b, %w : tensor<64x64xf32>, tensor<64x128xf32>)
+      outs(%wide : tensor<64x128xf32>) -> tensor<64x128xf32>
+  %d = linalg.matmul ins(%c, %t : tensor<64x128xf32>, tensor<128x64xf32>)
+      outs(%zeros : tensor<64x64xf32>) -> tensor<64x64xf32>
+  util.return %d : tensor<64x64xf32>
+}
+"""
+
+
+def held_bytes(device):
+    counts = device.allocator.statistics
+    return counts["device_bytes_allocated"] - counts["device_bytes_freed"]
+
+
+def emptied_device():
+    gc.collect()
+    (device := open_device("hip")).empty_cache()
+    return device
+
+
+def test_a_weight_that_is_read_only_at_load_is_given_back(stand_in):
+    weight, device = np.arange(64 * 512, dtype=np.float32).reshape(64, 512), emptied_device()
+    vmfb, before = ridgeline.compile(TRANSPOSES_AT_LOAD, target="gfx942"), held_bytes(device)
+    module = ridgeline.load(vmfb, parameters={"weight": weight})
+    assert held_bytes(device) - before == weight.nbytes
+    np.testing.assert_array_equal(module(np.ones((512, 64), np.float32)), weight.T + 1)
+
+
+def test_scratch_is_no_larger_than_the_tensors_that_live_at_once(stand_in):
+    device, random = emptied_device(), np.random.default_rng(0)
+    shapes = (64, 64), (64, 64), (64, 64), (64, 128), (128, 64)
+    inputs = [random.integers(-1, 2, shape).astype(np.float32) for shape in shapes]
+    result = ridgeline.load(ridgeline.compile(GROWS, target="gfx942"))(*inputs)
+    np.testing.assert_array_equal(result, np.linalg.multi_dot(inputs))
+    ((_, _, scratch_bytes),) = device.scratch.values()
+    assert scratch_bytes // inputs[0].nbytes == 3
