@@ -18,6 +18,7 @@ from ridgeline.formats.report import (
 )
 from ridgeline.passes import estimate_costs
 from ridgeline.passes.analysis.embedded_report import report_holder, report_in
+from ridgeline.passes.analysis.sites import site_ops
 from ridgeline.passes.lowering.manifests import take_manifest
 from ridgeline.passes.options import Options
 from ridgeline.targets.roofline import Ceilings, nearest_unit
@@ -67,7 +68,8 @@ def _take_sites(module: ir.Operation, options: Options) -> list[tuple[cost.Cost,
         return [
             (cost.from_attribute(e["cost"]), kernel.from_attribute(e["kernel"])) for e in entries
         ]
-    ops = estimate_costs.costed_sites(module, options)
+    ops = site_ops(module)
+    estimate_costs.run_if_missing(module, options, ops)
     return [(site, _left_to_iree(site, options)) for site in map(cost.read, ops)]
 
 

@@ -1,7 +1,7 @@
 """Gives every dispatch site a `ridge.cost` attribute. Nothing else in the flow IR changes."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,6 @@ from ridgeline.ir.valuation import Valuation
 from ridgeline.kernels.families.attention.problem import AttentionProblem
 from ridgeline.passes.analysis import Site, read_sites
 from ridgeline.passes.analysis.assumed_sizes import AssumedSizes
-from ridgeline.passes.analysis.sites import site_ops
 from ridgeline.passes.costing.attention import attention_formulas, attention_summary
 from ridgeline.passes.costing.summaries import split_name, summarize
 from ridgeline.passes.costing.work import analyze
@@ -61,12 +60,10 @@ def run(module: ir.Operation, options: Options) -> None:
         cost.write(site.op, placed)
 
 
-def costed_sites(module: ir.Operation, options: Options) -> list[ir.Operation]:
-    """Each site's op. The pass runs first, unless all of them have their costs."""
-    ops = site_ops(module)
-    if any(cost.ATTRIBUTE not in op.attributes for op in ops):
+def run_if_missing(module: ir.Operation, options: Options, sites: Iterable[ir.Operation]) -> None:
+    """Runs the pass, unless all of the module's `sites` have their costs."""
+    if any(cost.ATTRIBUTE not in op.attributes for op in sites):
         run(module, options)
-    return ops
 
 
 def restate_attention(group: Group, problem: AttentionProblem, valuation: Valuation) -> Size:

@@ -12,6 +12,7 @@ from ridgeline.dialects import cost
 from ridgeline.passes import estimate_costs
 from ridgeline.passes.analysis.calls import Export, entry_points, find_exports
 from ridgeline.passes.analysis.handles import children
+from ridgeline.passes.analysis.sites import site_ops
 from ridgeline.passes.costing.summaries import split_name
 from ridgeline.passes.options import Options
 
@@ -20,7 +21,9 @@ NAME = "ridge-name-dispatches"
 
 def run(module: ir.Operation, options: Options) -> None:
     callers = defaultdict(list)
-    for op in estimate_costs.costed_sites(module, options):
+    ops = site_ops(module)
+    estimate_costs.run_if_missing(module, options, ops)
+    for op in ops:
         for entry_point in entry_points(op):
             callers[entry_point].append(op)
     exports = find_exports(module)

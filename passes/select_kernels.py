@@ -96,8 +96,8 @@ class Selection:
     """Finds each group's best candidate, or the reason for leaving it to IREE, without tuning."""
 
     def __init__(self, module: ir.Operation, options: Options) -> None:
-        estimate_costs.costed_sites(module, options)
         sites = read_sites(module)
+        estimate_costs.run_if_missing(module, options, (site.op for site in sites))
         if packs_loosely(module) and not options.target.unsupported_reason:
             reason = "the module's stream.resources aligns buffers to fewer than 16 bytes"
             options = replace(options, target=replace(options.target, unsupported_reason=reason))

@@ -32,10 +32,7 @@ _HIP_WORKGROUPS_PER_DIMENSION = 2**21
 
 @dataclass(frozen=True)
 class Kernel:
-    """Workgroups are one-dimensional; the grid has up to three dimensions.
-
-    Where several bodies share a grid, `part_workgroup` counts the workgroups of this one.
-    """
+    """Workgroups are one-dimensional; the grid has up to three dimensions."""
 
     target: Target
     bindings: Mapping[Buffer, ir.Value]
@@ -45,7 +42,6 @@ class Kernel:
     grid_ops: str
     _sizes: dict[tuple[Size, DType], Value] = field(default_factory=dict)
     _memories: dict[tuple[Buffer, DType], Memory] = field(default_factory=dict)
-    part_workgroup: Value | None = None
 
     def thread(self) -> Value:
         return Value(gpu.ThreadIdOp(gpu.Dimension.x).result, INDEX).to(I32)
@@ -160,8 +156,6 @@ def flat_grid(workgroups: Size, target: Target) -> tuple[Size, ...]:
 
 
 def flat_workgroup(kernel: Kernel, grid: Sequence[Size], dtype: DType) -> Value:
-    if kernel.part_workgroup is not None:
-        return kernel.part_workgroup.to(dtype)
     number = kernel.workgroup().to(dtype)
     if len(grid) == 1:
         return number

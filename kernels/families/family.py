@@ -12,7 +12,7 @@ import numpy as np
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Buffer, Dispatch, Opaque
 from ridgeline.ir.dtypes import DType
-from ridgeline.ir.sizes import Size, SizeLike, Symbol, less, size
+from ridgeline.ir.sizes import Size, SizeLike, Symbol, less, product, size
 from ridgeline.kernels.families.estimates import IN_PARTS, Estimator, Features, Floats, Ranker
 from ridgeline.targets.gpus import Target
 
@@ -50,6 +50,10 @@ class Launch:
     host_sizes: tuple[Size, ...] = ()
     shared_work: Hashable = None
     waits_itself: bool = False
+
+    @property
+    def workgroups(self) -> Size:
+        return product(self.grid) * self.when
 
 
 def scratch_buffer(number: int, dtype: DType, elements: SizeLike) -> Buffer:

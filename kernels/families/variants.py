@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from ridgeline.errors import Declined
 from ridgeline.ir.sizes import Size, Symbol, less, size, total
-from ridgeline.kernels.families.estimates import Floats
+from ridgeline.kernels.families.estimates import Estimator, Features, Floats, Ranker
 from ridgeline.kernels.families.family import Family, Problem, Regime, Request, Schedule, Variant
+from ridgeline.targets.gpus import Target
 
 _TOLERATED_LOSS = 1.08
 # The power of a loss that counts, so that one bad size outweighs several fair ones.
@@ -53,6 +55,14 @@ def by_time(
 ) -> list[Schedule]:
     times_us = family.times_us(problem, schedules, request) if schedules else np.empty(0)
     return [schedules[number] for number in times_us.argsort(kind="stable")]
+
+
+def rule_stands(
+    ranker: Ranker, estimator: Estimator, ruled: Any, features: Features, target: Target
+) -> bool:
+    """Whether a rule's schedule is taken, whatever the ranker predicts for the others."""
+    is_judged = ranker.ranks(estimator) and ranker.knows(estimator, ruled)
+    return not is_judged or estimator.keeps_its_rule(features, target)
 
 
 def overrule(times_us: Floats, usual: int, elsewhere_us: Iterable[Floats] = ()) -> int:

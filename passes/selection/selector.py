@@ -18,6 +18,7 @@ from ridgeline.kernels.families.variants import (
     expected_variant,
     other_calls,
     overrule,
+    rule_stands,
 )
 from ridgeline.passes.lowering.launches import interfaces
 from ridgeline.passes.options import Options
@@ -51,13 +52,16 @@ class Candidate:
     @cached_property
     def refined(self) -> "Candidate":
         """With the ranker's schedule in place of a rule's. Fusion does not wait for that search."""
-        space, request = self.space, self.space.request
-        if not (isinstance(self.family, RuledFamily) and request.knows_sizes and space.is_ranked):
+        space, request, ranker = self.space, self.space.request, self.space.request.ranker
+        if not (isinstance(self.family, RuledFamily) and request.knows_sizes and ranker):
             return self
         variants, ruled = list(self.variants), self.variants[self.expected]
-        if not space.is_known(ruled.schedule) or space.keeps(ruled.schedule):
+        estimator = self.family.estimator(self.problem)
+        features = self.family.features(self.problem, [ruled.schedule], request)
+        if rule_stands(ranker, estimator, ruled.schedule, features, request.target):
             return self
-        schedules = [*dict.fromkeys((ruled.schedule, *filter(space.is_known, space.schedules())))]
+        known = (each for each in space.schedules() if ranker.knows(estimator, each))
+        schedules = [*dict.fromkeys((ruled.schedule, *known))]
         calls = other_calls(space.dispatch.symbols, ruled.when, request)
         elsewhere_us = (replace(space, request=call).times_us(schedules) for call in calls)
         if chosen := overrule(space.times_us(schedules), 0, elsewhere_us):
@@ -84,14 +88,6 @@ class SearchSpace:
     def is_ranked(self) -> bool:
         ranker = self.request.ranker
         return ranker is not None and ranker.ranks(self.family.estimator(self.problem))
-
-    def is_known(self, schedule: Any) -> bool:
-        ranker = self.request.ranker
-        return ranker is not None and ranker.knows(self.family.estimator(self.problem), schedule)
-
-    def keeps(self, ruled: Any) -> bool:
-        features = self.family.features(self.problem, [ruled], self.request)
-        return self.family.estimator(self.problem).keeps_its_rule(features, self.request.target)
 
     def choose(self) -> Sequence[Variant[Any]]:
         return choose_variants(self.family, self.problem, self.request)

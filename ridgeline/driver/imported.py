@@ -35,7 +35,8 @@ def passes_for(program: Path, request: Request) -> list[str]:
         signs["assign_layouts"] = _CONVOLUTIONS
         signs["isolate_padding"] = [*_CONVOLUTIONS, *_POOLS]
         signs["isolate_vectors"] = _CONVOLUTIONS
-        # As the programs of `torch.compile` do. In an export, IREE hoists the lookups.
+        # The pass harms no program, but a lookup as its sign would give every language model a
+        # stop. So it runs for `torch.compile`, whose weights are arguments that IREE cannot hoist.
         signs["isolate_lookups"] = [rb"overwrite\.tensor"]
         signs["inline_positions"] = _SORTS
     if "inline_positions" not in signs:

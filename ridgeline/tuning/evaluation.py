@@ -11,7 +11,7 @@ import numpy as np
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.ranker import Header
 from ridgeline.kernels.families.estimates import Features, Floats
-from ridgeline.kernels.families.variants import overrule
+from ridgeline.kernels.families.variants import overrule, rule_stands
 from ridgeline.ranker.model import Ranker
 from ridgeline.tuning.examples import Example, Examples
 
@@ -126,11 +126,9 @@ def _predict(ranker: Ranker, example: Example, features: Features) -> Floats:
 def _choose(ranker: Ranker, example: Example, times_us: Floats) -> int:
     if example.usual is None:
         return int(times_us.argmin())
-    if not ranker.ranks(example.estimator):
+    ruled = example.schedules[example.usual]
+    if rule_stands(ranker, example.estimator, ruled, example.features, example.target):
         return example.usual
-    is_known = np.array([ranker.knows(example.estimator, each) for each in example.schedules])
-    is_kept = example.estimator.keeps_its_rule(example.features, example.target)
-    if is_kept or not is_known[example.usual]:
-        return example.usual
+    is_known = [ranker.knows(example.estimator, each) for each in example.schedules]
     elsewhere_us = (_predict(ranker, example, each) for each in example.elsewhere)
     return overrule(np.where(is_known, times_us, np.inf), example.usual, elsewhere_us)

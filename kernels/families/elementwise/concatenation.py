@@ -11,8 +11,9 @@ from ridgeline.formats.picks import setting
 from ridgeline.ir.dispatch import Dispatch, Store
 from ridgeline.ir.dtypes import I32
 from ridgeline.ir.merging import fills_parts
-from ridgeline.ir.sizes import maximum, minimum, product, total
+from ridgeline.ir.sizes import maximum, minimum, total
 from ridgeline.kernels.builder import Kernel, when
+from ridgeline.kernels.builder.nesting import NestedKernel
 from ridgeline.kernels.families.elementwise.estimates import ESTIMATOR
 from ridgeline.kernels.families.elementwise.family import (
     default_features,
@@ -75,7 +76,7 @@ class Concatenation(RuledFamily[Parts, ConcatenationSchedule]):
 
 def _interleaved(parts: Sequence[Launch], schedule: ConcatenationSchedule) -> Launch:
     """A row of the grid is a round, in which each part has a stretch of the workgroups."""
-    counts = [product(part.grid) * part.when for part in parts]
+    counts = [part.workgroups for part in parts]
     rounds = minimum(maximum(total(counts).ceil_div(schedule.round_workgroups), 1), _MOST_ROUNDS)
     lengths = [count.ceil_div(rounds) for count in counts]
 
@@ -85,7 +86,7 @@ def _interleaved(parts: Sequence[Launch], schedule: ConcatenationSchedule) -> La
             length, within = kernel.size(per_round, I32), kernel.workgroup() - start
             number = kernel.workgroup(1) * length + within
             with when((within >= 0) & (within < length) & (number < kernel.size(count, I32))):
-                part.body(replace(kernel, part_workgroup=number))
+                part.body(NestedKernel.of(kernel, part.grid, number, {}))
             start += length
 
     return Launch(

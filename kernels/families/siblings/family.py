@@ -13,7 +13,7 @@ from ridgeline.ir.dispatch import Dispatch, Load, Store
 from ridgeline.ir.sizes import Size, product, total
 from ridgeline.kernels.families.estimates import IN_PARTS, Estimator, Features, bytes_per_us
 from ridgeline.kernels.families.family import Family, Launch, Regime, Request, Schedule
-from ridgeline.kernels.families.siblings.generator import are_alike, side_by_side, workgroups
+from ridgeline.kernels.families.siblings.generator import are_alike, side_by_side
 from ridgeline.kernels.families.siblings.problem import independent_parts
 from ridgeline.kernels.families.variants import by_time, choose_variants, expected_variant
 from ridgeline.targets.gpus import LARGEST_I32_INDEX, Target
@@ -124,7 +124,7 @@ class Siblings(Family[Sequence[Sibling], Schedule], Generic[Schedule]):
         most = LARGEST_I32_INDEX
         if self._is_persistent and launch.occupancy:
             most = target.compute_units * launch.occupancy
-        return workgroups(launch).high <= most
+        return launch.workgroups.high <= most
 
 
 def _bytes(dispatch: Dispatch) -> Size:

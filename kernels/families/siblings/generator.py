@@ -9,7 +9,7 @@ from iree.compiler.dialects import memref
 
 from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import I32
-from ridgeline.ir.sizes import Size, product, size, total
+from ridgeline.ir.sizes import size, total
 from ridgeline.kernels.builder import Kernel, when
 from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup
 from ridgeline.kernels.builder.nesting import NestedKernel
@@ -33,10 +33,6 @@ def are_alike(plans: Sequence[Sequence[Launch]]) -> bool:
     return len(forms) == 1 and all(launch.cluster == 1 for plan in plans for launch in plan)
 
 
-def workgroups(launch: Launch) -> Size:
-    return product(launch.grid) * launch.when
-
-
 def _own_scratch(plan: Sequence[Launch], number: int) -> dict[Buffer, Buffer]:
     written = (buffer for launch in plan for buffer in launch.writes if buffer.id < 0)
     return {b: replace(b, id=b.id - (number + 1) * SIBLING_STRIDE) for b in written}
@@ -45,7 +41,7 @@ def _own_scratch(plan: Sequence[Launch], number: int) -> dict[Buffer, Buffer]:
 def _as_one(
     parts: Sequence[Launch], scratch: Sequence[Mapping[Buffer, Buffer]], target: Target
 ) -> Launch:
-    counts, pairs = [*map(workgroups, parts)], [*zip(parts, scratch, strict=True)]
+    counts, pairs = [part.workgroups for part in parts], [*zip(parts, scratch, strict=True)]
     grid = flat_grid(total(counts), target)
 
     def body(kernel: Kernel) -> None:
