@@ -2,7 +2,7 @@
 
 IREE reads an unsigned byte as signed, except in an explicit conversion, and fails on most
 arithmetic whose result is a byte. So that is done in 32 bits, which wrap to the same byte. And it
-negates and floor-divides integers in f32, which has only 24 bits.
+negates and floor-divides integers in f32, which has only 24 bits. It has no integer powers.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from typing import Any
 from iree.compiler import ir
 
 from ridgeline.passes.analysis.handles import descendants
-from ridgeline.passes.frontend.table import source_name
+from ridgeline.passes.frontend.table import Op, Replacement, op_rule, source_name
 from ridgeline.passes.frontend.tensors import (
     BYTES,
     I32,
@@ -45,7 +45,7 @@ _ARITHMETIC = _names(
 )
 # These convert a byte rightly, or take it for a mask or for its bits.
 _READ_AS_THEY_ARE = _names("aten", "_index_put_impl _to_copy index index_put masked_fill to view")
-_COMPARISONS = _names("aten", "eq ge gt le lt ne")
+_RELATIONS = ("eq", "ge", "gt", "le", "lt", "ne")
 
 
 def mend(module: ir.Operation) -> None:
@@ -58,8 +58,12 @@ def mend(module: ir.Operation) -> None:
                 _widen_operands(op, name)
                 with ir.InsertionPoint.after(op):
                     _narrow_results(op, results)
-            if name in _EXACT_FORMS and results[0].dtype.startswith(("si", "ui8")):
+            if name in _EXACT_FORMS and _is_integer(results[0]):
                 _make_exact(op, name)
+
+
+def _is_integer(x: Any) -> bool:
+    return isinstance(x, Tensor | TensorType) and x.dtype.startswith(("si", "ui8"))
 
 
 def _result_types(op: ir.Operation) -> list[TensorType]:
@@ -83,13 +87,9 @@ def _tensors(operand: ir.Value) -> list[Tensor]:
 
 def _widen_operands(op: ir.Operation, name: str) -> None:
     for position, operand in enumerate(op.operands):
-        read = from_value(operand)
-        if name in _COMPARISONS and isinstance(read, int):
-            op.operands[position] = to_value(read % 256)  # As PyTorch does.
-        elif (name, position) != ("aten.where", 0) and any(
-            x.dtype in BYTES for x in _tensors(operand)
-        ):
-            op.operands[position] = to_value(_widened(read))
+        is_condition = (name, position) == ("aten.where", 0)
+        if not is_condition and any(x.dtype in BYTES for x in _tensors(operand)):
+            op.operands[position] = to_value(_widened(from_value(operand)))
 
 
 def _widened(x: Any) -> Any:
@@ -141,3 +141,51 @@ _EXACT_FORMS: dict[str, Callable[..., Tensor | None]] = {
     **dict.fromkeys(("aten.neg", "onnx.Neg"), _negated),
     **dict.fromkeys(("aten.div", "aten.floor_divide"), _floor_quotient),
 }
+
+
+@op_rule(*(f"aten.{name}.{kind}" for name in _RELATIONS for kind in ("Scalar", "Tensor")))
+def _compare_in_the_tensors_type(op: Op) -> Replacement:
+    """PyTorch wraps a number, or a tensor without axes, into the type of the other operand."""
+    left: Tensor = op.arguments[0]
+    right, relation = op.arguments[1], op.name.split(".")[1]
+    if _is_integer(left) and type(right) is int:
+        count = 2 ** int(left.type.element[1:])
+        least = -count // 2 if left.dtype.startswith("si") else 0
+        wrapped = (right - least) % count + least
+        return left.compare(relation, wrapped) if wrapped != right else None
+    if _is_integer(left) and _is_integer(right) and bool(left.rank) != bool(right.rank):
+        dtype = (left if left.rank else right).dtype
+        return left.to(dtype).compare(relation, right.to(dtype))
+    return None
+
+
+@op_rule("aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar")
+def _integer_power(op: Op) -> Replacement:
+    """By squaring. As in PyTorch, a negative power is 0 unless its base is 1 or -1."""
+    if (result := op.results[0]) is None or not _is_integer(result):
+        return None
+    given = op.arguments[1]
+    bits = given.bit_length() if isinstance(given, int) and given >= 0 else int(result.element[1:])
+    base, exponent = (
+        _widened(x.to(result.dtype) if isinstance(x, Tensor) else full([], x, result.dtype))
+        for x in op.arguments
+    )
+    first = """%zero = arith.constant 0 : {0}
+        %one = arith.constant 1 : {0}
+        %product0 = arith.constant 1 : {0}
+        %square0 = arith.addi %x, %zero : {0} """
+    step = """%mask{1} = arith.constant {3} : {0}
+        %bit{1} = arith.andi %exponent, %mask{1} : {0}
+        %is_clear{1} = arith.cmpi eq, %bit{1}, %zero : {0}
+        %factor{1} = arith.select %is_clear{1}, %one, %square{1} : {0}
+        %product{2} = arith.muli %product{1}, %factor{1} : {0}
+        %square{2} = arith.muli %square{1}, %square{1} : {0} """
+    last = """%is_negative = arith.cmpi slt, %exponent, %zero : {0}
+        %size = math.absi %x : {0}
+        %shrinks = arith.cmpi ne, %size, %one : {0}
+        %vanishes = arith.andi %is_negative, %shrinks : i1
+        %y = arith.select %vanishes, %zero, %product{1} : {0}"""
+    element = base.type.element
+    steps = (step.format(element, at, at + 1, 1 << at) for at in range(bits))
+    body = "".join((first.format(element), *steps, last.format(element, bits)))
+    return elementwise(base, base.dtype, body, exponent=exponent)

@@ -42,6 +42,24 @@ def test_integers_that_no_float_holds(assert_as_eager, dynamic):
     assert_as_eager(exact, LARGE, LARGE[1].flip(0), dynamic=dynamic)
 
 
+def test_a_number_wraps_into_the_type_that_it_is_compared_with(assert_as_eager):
+    def compared(x, wide):
+        narrow, unsigned = x.to(torch.int8), x.to(torch.uint8)
+        numbers = narrow == 200, narrow < -200, unsigned < 300, x.int() >= 2**32 + 5, x < 200
+        return *numbers, narrow == wide, wide > narrow, unsigned != wide - 256, x == wide
+
+    assert_as_eager(compared, torch.tensor([-56, 5, 44, 56, 100]), torch.tensor(200))
+
+
+def test_powers(assert_as_eager):
+    def powers(x, y):
+        of_bytes = x.to(torch.uint8) ** 3, x.to(torch.int8) ** y.to(torch.int8)
+        return x**0, x**2, x.int() ** 21, x**y, 3**y, (x > 0) ** 2, *of_bytes
+
+    bases = torch.tensor([[-3], [-1], [0], [1], [2], [200], [2**40 + 1]])
+    assert_as_eager(powers, bases, torch.tensor([-3, -2, 0, 1, 7, 2**62 + 1]))
+
+
 def test_a_quotient_that_would_trap_ends_no_process():
     least = torch.iinfo(torch.int64).min
     inputs = torch.tensor([least, 5, 9]), torch.tensor([-1, 0, 2])

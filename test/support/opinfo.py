@@ -1,6 +1,6 @@
 """PyTorch's own samples of its ops, through the back end and against eager.
 
-PYTHONPATH=test python -m support.opinfo [OP ...] [--device cuda] [--count 500] [--jobs 8]
+PYTHONPATH=test python -m support.opinfo [OP ...] [--device cuda] [--count 500] [--extremes]
 """
 
 import argparse
@@ -9,7 +9,9 @@ import sys
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
+from math import inf, nan
 from multiprocessing import get_context
 from operator import attrgetter
 from typing import NamedTuple
@@ -23,6 +25,7 @@ from ridgeline.torch import graphs
 # This import would forbid setting PyTorch's flags, for every later test of the process.
 with torch.backends.__allow_nonbracketed_mutation():
     from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal.opinfo.core import BinaryUfuncInfo
 
 # What the architectures call, by the last word of an OpInfo's name.
 USED = """
@@ -36,7 +39,26 @@ USED = """
     silu sin softmax sort split sqrt squeeze stack sub sum tanh to topk transpose unbind unsqueeze
     view where zeros zeros_like
 """.split()  # noqa: SIM905
+# More whose results turn on a NaN, a sign or an overflow.
+ALSO_FOR_EXTREMES = """
+    addcmul amax amin any argmax argmin argsort atan2 bfloat16 bitwise_and bitwise_not bitwise_or
+    bitwise_xor byte ceil char clamp_max clamp_min count_nonzero cumprod elu erf exp flip floor fmod
+    half hardtanh index_add interpolate isfinite isinf isnan leaky_relu lerp log1p log_softmax
+    logical_and logical_not logical_or logical_xor logsumexp masked_scatter maximum minimum mish
+    nan_to_num normalize prod reciprocal relu6 remainder round rsub scatter_add short sign softplus
+    square std tril triu true_divide trunc var
+""".split()  # noqa: SIM905
 TYPES = (torch.float32, torch.bfloat16)
+EXTREME_TYPES = (torch.float32, torch.int64, torch.int8, torch.uint8)
+# The limits that docs/torch-compile.md states, by the type in which they show.
+UNLIKE_EAGER = {
+    torch.float32: (
+        *("interpolate", "max_pool2d", "multi_head_attention_forward"),
+        *("scaled_dot_product_attention", "byte", "char", "short", "int", "long"),
+    ),
+    torch.int64: ("cos", "sin"),
+    torch.uint8: ("interpolate",),
+}
 SAMPLES_PER_GRAPH = 24
 
 
@@ -44,21 +66,19 @@ class Case(NamedTuple):
     op: str
     dtype: torch.dtype
     number: int
+    is_extreme: bool
 
 
-def cases(names, device):
-    ops = (
-        op
-        for op in op_db
-        if op.name.removeprefix("nn.functional.") in names and "triton" not in op.full_name
-    )
+def cases(names, device, extremes=False):
+    ops = (op for op in op_db if _last_word(op) in names and "triton" not in op.full_name)
     return [
-        Case(op.full_name, dtype, number)
+        case
         for op in ops
-        for dtype in TYPES
+        for dtype in (EXTREME_TYPES if extremes else TYPES)
         if op.supports_dtype(dtype, device)
-        for number, given in enumerate(_samples(op.full_name, dtype, device))
-        if not _is_random(op, given)
+        for number, given in enumerate(_samples(op.full_name, dtype, device, extremes))
+        for case in [Case(op.full_name, dtype, number, extremes)]
+        if not _is_random(op, given) and (not extremes or _should_agree(case, device))
     ]
 
 
@@ -76,6 +96,22 @@ def check(batch, device):
     return [_judge(*each) for each in zip(batch, calls, results, strict=True)], in_eager
 
 
+def _last_word(op):
+    return op.name.removeprefix("nn.functional.")
+
+
+def _should_agree(case, device):
+    """Not if it is a known limit, or if eager refuses the new values."""
+    if _last_word(_op(case.op)) in UNLIKE_EAGER.get(case.dtype, ()):
+        return False
+    function, arguments, keywords = _call(case, device)
+    try:
+        function(*_copied(arguments), **_copied(keywords))
+    except RuntimeError:
+        return False
+    return True
+
+
 def _is_random(op, sample):
     """Such a sample runs in eager, and has no one right answer."""
     if "dropout" in op.name:
@@ -91,13 +127,29 @@ def _op(name):
 
 
 @cache
-def _samples(name, dtype, device):
+def _samples(name, dtype, device, extremes):
     torch.manual_seed(0)
-    return list(_op(name).sample_inputs(device, dtype))
+    samples = list(_op(name).sample_inputs(device, dtype))
+    for each in samples if extremes else ():
+        each.input = tree_map(_with_extremes, each.input)
+        # Other arguments are indices, counts or weights.
+        if isinstance(_op(name), BinaryUfuncInfo):
+            each.args = tree_map(_with_extremes, each.args)
+    return samples
+
+
+def _with_extremes(x):
+    """NaN and infinities in an eighth of its places, or any odd integer in most. Odd is not 0."""
+    if not isinstance(x, torch.Tensor) or x.dtype == torch.bool:
+        return x
+    draws = torch.randint(24, x.shape, device=x.device)
+    if x.is_floating_point():
+        return x.where(draws >= 3, x.new_tensor([nan, inf, -inf])[draws % 3])
+    return x.where(draws >= 16, torch.randint_like(draws, -(2**40), 2**40).to(x.dtype) | 1)
 
 
 def _call(case, device):
-    op, sample = _op(case.op), _samples(case.op, case.dtype, device)[case.number]
+    op, sample = _op(case.op), _samples(case.op, case.dtype, device, case.is_extreme)[case.number]
     # Some OpInfos wrap their function in a seeding that Dynamo cannot trace.
     is_wrapped = any(word in op.name for word in ("dropout", "attention", "empty"))
     function = op.op
@@ -139,13 +191,12 @@ def _judge(case, call, actual):
         actual, expected = ([v, x.gather(axis, i)] for v, i in (actual, expected))
         if case.op == "topk":
             actual, expected = ([v.sort(axis)[0] for v in each] for each in (actual, expected))
-    arguments, keywords = _copied(given, lambda x: x.double() if x.dtype == case.dtype else x)
-    keywords = {k: torch.float64 if v is case.dtype else v for k, v in keywords.items()}
-    try:
-        exact = tree_leaves(function(*arguments, **keywords))
-    except RuntimeError:
-        exact = expected
-    exact = expected if has_ties else exact
+    exact = expected
+    if case.dtype.is_floating_point and not has_ties:
+        arguments, keywords = _copied(given, lambda x: x.double() if x.dtype == case.dtype else x)
+        keywords = {k: torch.float64 if v is case.dtype else v for k, v in keywords.items()}
+        with suppress(RuntimeError):
+            exact = tree_leaves(function(*arguments, **keywords))
     for ours, eagers, true in zip(tree_leaves(actual), expected, exact, strict=True):
         tolerances = {}
         if isinstance(eagers, torch.Tensor) and eagers.is_floating_point() and eagers.numel():
@@ -163,13 +214,15 @@ def _judge(case, call, actual):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ops", nargs="*", default=USED)
+    parser.add_argument("ops", nargs="*")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--count", type=int, help="a seeded sample, spread evenly over the ops")
+    parser.add_argument("--extremes", action="store_true", help="large integers, NaN, infinities")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
-    chosen = sample(cases(options.ops, options.device), options.count, options.seed)
+    names = options.ops or USED + ALSO_FOR_EXTREMES * options.extremes
+    chosen = sample(cases(names, options.device, options.extremes), options.count, options.seed)
     batches = [
         chosen[at : at + SAMPLES_PER_GRAPH] for at in range(0, len(chosen), SAMPLES_PER_GRAPH)
     ]
