@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
-from typing import Self
+from typing import Self, TypeAlias
 
 from ridgeline.ir.bodies import Apply, Literal, ScalarArgument, SizeValue
 from ridgeline.ir.dispatch import Buffer, as_loop
@@ -37,6 +37,8 @@ from ridgeline.kernels.expression.steps import (
     Step,
     Write,
 )
+
+Load: TypeAlias = Callable[[Value], Value]
 
 
 @dataclass
@@ -111,9 +113,7 @@ class Evaluator(ABC):
                 declared = [self.expression.steps[operand].dtype for operand in step.operands]
                 return translate(step, operands, declared, self.kernel.target)
 
-    def _checked(
-        self, step: Gather, indices: Sequence[Value], length: int, load: Callable[[Value], Value]
-    ) -> Value:
+    def _checked(self, step: Gather, indices: Sequence[Value], length: int, load: Load) -> Value:
         """`load` reads `length` elements on from where `indices` are, or 0 if any is outside."""
         size, view = self.kernel.size, step.view
         terms = (index * size(stride) for index, stride in zip(indices, view.strides, strict=True))
@@ -124,9 +124,14 @@ class Evaluator(ABC):
         limits = (maximum(extent - n, 0) for extent, n in zip(view.shape, reaches, strict=True))
         pairs = zip(indices, limits, strict=True)
         is_inside = reduce(and_, (compare("ult", index, size(limit)) for index, limit in pairs))
+        return self._load_if(is_inside, step, start, length, load)
+
+    def _load_if(
+        self, is_inside: Value, step: Gather, start: Value, length: int, load: Load
+    ) -> Value:
         zero = stored_zero(step.dtype).broadcast(length if length > 1 else None)
         # A branch would part this load from others, so it reads the buffer's start if it can.
-        if view.buffer.elements.low >= length:
+        if step.view.buffer.elements.low >= length:
             loaded = as_stored(load(select(is_inside, start, 0)))
             return select(is_inside, loaded, zero).bitcast(step.dtype)
         parts = []

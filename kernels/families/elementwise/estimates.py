@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ridgeline.ir.sizes import product
-from ridgeline.kernels.expression.steps import Gather
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.elementwise.schedule import ElementwiseSchedule, Lines, Tiles
 from ridgeline.kernels.families.estimates import Features
@@ -24,7 +23,6 @@ def elementwise_features(
     moved = [expected(elements) * width for elements, width in problem.streams]
     written = sum(moved[-len(expression.writes) :])
     points, row = expected(problem.points), expected(problem.shape[-1])
-    gathers = any(isinstance(step, Gather) for step in expression.steps)
     transposed, instructions = len(problem.transposed_reads), problem.instructions
     per_run = _ACCESS_INSTRUCTIONS * len(moved) + _AXIS_INSTRUCTIONS * len(problem.shape)
 
@@ -35,7 +33,8 @@ def elementwise_features(
             own_points = s.tile_rows * s.tile_columns / s.threads
         else:
             lines = Lines(problem, s)
-            workgroups, has_edges = expected(lines.workgroups), bool(lines.outer)
+            workgroups = expected(lines.workgroups)
+            has_edges = bool(lines.outer) and lines.have_edges
             own_points = s.vector_width * s.unroll
         slots = max(workgroups * s.threads * own_points, 1)
         is_ragged = has_edges and row % s.vector_width != 0
@@ -47,7 +46,7 @@ def elementwise_features(
             instructions=points * per_point,
             cached_bytes=0 if s.is_tiled else points * transposed * SECTOR_BYTES,
             own_instructions=own_points * per_point,
-            waits=1 + gathers,
+            waits=1 + (problem.gathers > 0),
             meets=s.is_tiled,
             traits={
                 "fill": points / slots,

@@ -10,7 +10,6 @@ from ridgeline.ir.dispatch import Dispatch
 from ridgeline.ir.dtypes import I32, I64, DType
 from ridgeline.ir.sizes import Size, covering, less, product, size
 from ridgeline.kernels.builder import index_type
-from ridgeline.kernels.expression.steps import Gather
 from ridgeline.kernels.families.elementwise.estimates import ESTIMATOR, elementwise_features
 from ridgeline.kernels.families.elementwise.problem import (
     ElementwiseProblem,
@@ -29,7 +28,7 @@ from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Vari
 from ridgeline.targets.gpus import LARGEST_I32_INDEX, WIDEST_ACCESS_BYTES, Target
 
 _THREADS = 256
-_MOST_UNROLL = 4
+_MOST_UNROLL, _MOST_LOOKUPS = 4, 16
 # Such a body keeps a thread busy, unless its run is this short.
 _LONG_BODY_INSTRUCTIONS, _SHORT_RUN = 16, 4
 # Edges outweigh the runs in a line that holds fewer than this many.
@@ -203,13 +202,20 @@ def _streaming(problem: ElementwiseProblem, target: Target) -> ElementwiseSchedu
 
     if problem.points.high <= _resident_threads(target) * points:
         return replace(schedule, threads=_THREADS // 2)
+    if problem.looks_up_rows and lines.have_edges and lines.length.static is None:
+        return schedule  # Branches part its runs' loads, and a short row's edges need threads.
+    if problem.interpolates and target.backend == "cuda":
+        # Finding the rows costs as much as a run does, so a thread takes more of them.
+        is_long = lines.length.high > _SHORT_LINE_RUNS * schedule.vector_width
+        has_room = problem.gathers * _MOST_UNROLL <= _MOST_LOOKUPS
+        unroll = _MOST_UNROLL if is_long and has_room else 2
+        return replace(schedule, threads=_THREADS // 2, unroll=unroll)
     # A thread that is often busy, or waiting for an index, needs twice as much in flight.
-    gathers = any(isinstance(step, Gather) for step in problem.expression.steps)
     is_busy = schedule.vector_width > _SHORT_RUN and problem.instructions >= _LONG_BODY_INSTRUCTIONS
     loads = problem.streams[: -len(problem.expression.writes)]
     fills = (WIDEST_ACCESS_BYTES // n for elements, n in loads if elements == problem.points)
     filling = min(points, min(fills, default=1)) // schedule.vector_width
-    unroll = max(filling, 2 if gathers or is_busy else 1)
+    unroll = max(filling, 2 if problem.gathers or is_busy else 1)
     return replace(schedule, unroll=min(unroll, _MOST_UNROLL))
 
 

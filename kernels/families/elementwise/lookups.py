@@ -16,13 +16,13 @@ _DIVISIONS = ("arith.divsi", "arith.remsi")
 
 def with_runs_exposed(shape: Shape, expression: Expression) -> tuple[Shape, Expression]:
     """The same work, unchanged unless a gather of elements becomes one of runs, or a read."""
-    if not _gathers(expression) or _takes_runs(expression):
+    if not _gathers(expression) or takes_runs(expression):
         return shape, expression
     extents, simpler = shape, simplified(expression, Domain(shape))
     while split := _division(extents, simpler):
         extents, simpler = _split(extents, simpler, *split)
         simpler = simplified(simpler, Domain(extents))
-    gains = _takes_runs(simpler) or len(_gathers(simpler)) < len(_gathers(expression))
+    gains = takes_runs(simpler) or len(_gathers(simpler)) < len(_gathers(expression))
     return (extents, simpler) if gains else (shape, expression)
 
 
@@ -30,7 +30,7 @@ def _gathers(expression: Expression) -> list[Gather]:
     return [step for step in expression.steps if isinstance(step, Gather)]
 
 
-def _takes_runs(expression: Expression) -> bool:
+def takes_runs(expression: Expression) -> bool:
     """Whether a gather's last index is the position along the result's rows."""
     steps, written = expression.steps, expression.writes[0].layout.strides
     along_rows = tuple(size(int(stride == 1)) for stride in written)

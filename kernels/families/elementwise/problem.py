@@ -26,7 +26,12 @@ from ridgeline.kernels.expression.steps import (
     count_instructions,
     join_axes,
 )
-from ridgeline.kernels.families.elementwise.lookups import with_runs_exposed
+from ridgeline.kernels.families.elementwise.lookups import takes_runs, with_runs_exposed
+
+# In a shorter row, edges would take more time than a shared lookup saves.
+_LONG_ROW_BYTES = 128
+# Of a point between pixels, in two or three axes.
+_NEIGHBOURS = range(4, 9)
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,25 @@ class ElementwiseProblem:
         return self.expression.writes[0].layout
 
     @cached_property
+    def looks_up_rows(self) -> bool:
+        """Whether it gathers rows that are long enough for each to be a line of its own."""
+        row_bytes = self.shape[-1].high * self.expression.writes[0].buffer.dtype.bytes
+        return row_bytes >= _LONG_ROW_BYTES and takes_runs(self.expression)
+
+    @property
+    def gathers(self) -> int:
+        return sum(isinstance(step, Gather) for step in self.expression.steps)
+
+    @property
+    def interpolates(self) -> bool:
+        return self.looks_up_rows and self.gathers in _NEIGHBOURS
+
+    @cached_property
     def line_axes(self) -> range:
         """The innermost axes, as far out as every result's memory goes on without a gap."""
         first = len(self.shape) - 1
+        if self.looks_up_rows:
+            return range(first, first + 1)
         while first and all(
             write.layout.joins(first - 1, first, self.shape) for write in self.expression.writes
         ):

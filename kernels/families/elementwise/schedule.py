@@ -41,8 +41,9 @@ class ElementwiseSchedule:
 class Lines:
     """How the streaming kernel divides an iteration space.
 
-    A line is a stretch of the results' memory without gaps; a whole tensor is one line. Runs cover
-    its aligned middle. The few points before and after them are its edges.
+    A line is a stretch of the results' memory without gaps; a whole tensor is one line, unless
+    its rows are looked up. Runs cover its aligned middle. The few points before and after them are
+    its edges.
     """
 
     problem: ElementwiseProblem
@@ -61,8 +62,12 @@ class Lines:
 
     @property
     def outer(self) -> Shape:
-        """The axes that count lines. Lines without edges are walked as if they were one."""
-        return self.problem.shape[: self.problem.line_axes.start] if self.have_edges else ()
+        """The axes that count lines.
+
+        Lines without edges are walked as if they were one, unless a thread's runs share a lookup.
+        """
+        are_apart = self.have_edges or self.problem.looks_up_rows
+        return self.problem.shape[: self.problem.line_axes.start] if are_apart else ()
 
     @property
     def inner(self) -> Shape:

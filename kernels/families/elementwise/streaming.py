@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ridgeline.ir.dispatch import Buffer
-from ridgeline.ir.dtypes import I1, DType
+from ridgeline.ir.dtypes import I1, I32, INDEX, DType
 from ridgeline.ir.sizes import product
 from ridgeline.kernels.builder import (
     Kernel,
     Value,
+    Variable,
     constant,
     from_elements,
     loop,
@@ -21,16 +22,20 @@ from ridgeline.kernels.builder import (
     when,
 )
 from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup, unravel
+from ridgeline.kernels.builder.memory import as_stored, storage_type
 from ridgeline.kernels.builder.unaligned import load_unaligned
-from ridgeline.kernels.expression.evaluation import Run, locate
-from ridgeline.kernels.expression.steps import Layout
+from ridgeline.kernels.expression.evaluation import Load, Run, locate
+from ridgeline.kernels.expression.steps import Gather, Layout
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
 from ridgeline.kernels.families.elementwise.schedule import ElementwiseSchedule, Lines
 from ridgeline.kernels.families.family import Launch
+from ridgeline.kernels.hardware.nvidia.ptx import hidden_zero
 from ridgeline.targets.gpus import Target
 
 # A wave that holds both kinds of run pays for both, so in short rows all runs are of one kind.
 _LONG_ROW_RUNS = 48
+# So many threads on a unit have registers for 16 vectors each.
+_INTERPOLATING_THREADS = 768
 
 
 def streaming_launch(
@@ -48,8 +53,11 @@ def streaming_launch(
             *line, slot = unravel(kernel, thread, shape)
             _Line(kernel, lines, line).work(slot)
 
+    # ptxas has a thread's lookups in flight together only if told that registers are to spare.
+    is_capped = problem.interpolates and schedule.unroll > 1 and target.backend == "cuda"
+    occupancy = _INTERPOLATING_THREADS // schedule.threads if is_capped else 0
     buffers = expression.read_buffers, expression.written_buffers
-    return Launch(body, *buffers, schedule.threads, grid)
+    return Launch(body, *buffers, schedule.threads, grid, occupancy=occupancy or None)
 
 
 @dataclass(frozen=True)
@@ -150,6 +158,19 @@ class AnchoredRun(Run):
         if self.vector_width is None or buffer in self.expression.written_buffers:
             return super()._load_run(buffer, start, alignment)
         return load_unaligned(self.kernel, buffer, start, self.vector_width, alignment)
+
+    def _load_if(
+        self, is_inside: Value, step: Gather, start: Value, length: int, load: Load
+    ) -> Value:
+        """ptxas turns this branch into a predicate, which is cheaper than selecting the zeros."""
+        count, rest = divmod(length * step.dtype.bytes, I32.bytes)
+        if self.kernel.target.backend != "cuda" or length == 1 or rest or step.dtype in (I1, INDEX):
+            return super()._load_if(is_inside, step, start, length, load)
+        # With a plain zero LLVM would widen the run in the branch, and wait for it there.
+        words = Variable(hidden_zero().broadcast(count))
+        with when(is_inside, carry=[words]):
+            words.value = as_stored(load(start)).bitcast(I32)
+        return words.value.bitcast(storage_type(step.dtype)).bitcast(step.dtype)
 
 
 @dataclass

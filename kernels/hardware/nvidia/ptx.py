@@ -73,6 +73,11 @@ def copy_async(shared: Value, address: Value, piece_bytes: int, valid_bytes: Val
     )
 
 
+def hidden_zero() -> Value:
+    """An `i32` that LLVM cannot fold into its uses. It costs nothing, since `ptxas` can."""
+    return ptx("mov.b32 $0, {0};", 0, results=[I32], pure=True)[0]
+
+
 def prefetch_to_l2(address: Value, count_bytes: Value) -> None:
     """From Hopper on. Both are multiples of 16. The L2 is coherent, so nothing goes stale."""
     ptx("cp.async.bulk.prefetch.L2.global [{0}], {1};", address, count_bytes)

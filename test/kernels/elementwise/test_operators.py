@@ -1,5 +1,6 @@
 """The benchmark operators' check suite: in the interpreter, and on a GPU if there is one."""
 
+import numpy as np
 import pytest
 
 from ridgeline.bench.cases import check_suite
@@ -34,6 +35,20 @@ def test_in_the_interpreter(target):
 def test_bytes_that_are_misaligned_on_both_sides(target):
     problems = {"f": Transpose(m=131, n=259, precision="i8")}
     InterpretedProblems(problems, target).assert_right("f")
+
+
+@pytest.mark.parametrize("target", ["h100", pytest.param("gfx942", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize(
+    ("dynamic", "lengths"), [("none", [75]), ("none", [136]), ("all", [1, 8, 13, 75, 136])]
+)
+def test_looked_up_rows_are_whole_or_zero(target, dynamic, lengths):
+    problem = Embedding(m=9, n=lengths[0], precision="f16", dynamic=dynamic)
+    program = Interpreted(problem.program("f"), target)
+    ids = np.array([8, 3, -1, 0, 8, 9, 5, 2**31 - 1, 8], np.int32)
+    for length in lengths:
+        table = np.arange(1, 9 * length + 1, dtype=np.float16).reshape(9, length)
+        expected = np.where(((ids >= 0) & (ids < 9))[:, None], table[ids % 9], 0)
+        assert np.array_equal(program.run("f", table, ids)[0], expected)
 
 
 @pytest.mark.gpu
