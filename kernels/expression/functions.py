@@ -121,6 +121,11 @@ def logistic(x: Value, target: Target) -> Value:
     return _inverse(exp2_flushed(x * -LOG2_E, target) + 1.0, target)
 
 
+def scaled_exp(x: Value, target: Target) -> Value:
+    """256 times `exp(x)`, within 2^-16. The factor keeps bf16's subnormal numbers from a flush."""
+    return exp2_flushed(fma(x, LOG2_E, 8.0), target)
+
+
 def _inverse(x: Value, target: Target) -> Value:
     """Of a number that is not tiny. A subnormal result may be 0."""
     return _reciprocal(x) if _is_built_here(x, target) else constant(1, F32) / x

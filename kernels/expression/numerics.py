@@ -14,7 +14,7 @@ from ridgeline.kernels.builder.memory import storage_type
 from ridgeline.kernels.builder.values import unify
 from ridgeline.kernels.expression import functions
 from ridgeline.kernels.expression.floats import FP8_FORMATS, decode_fp8, encode_fp8
-from ridgeline.kernels.expression.steps import LOGISTIC, ONE_PLUS_ERF, ONE_PLUS_TANH
+from ridgeline.kernels.expression.steps import LOGISTIC, ONE_PLUS_ERF, ONE_PLUS_TANH, SCALED_EXP
 from ridgeline.kernels.hardware.nvidia.ptx import pack_halves
 from ridgeline.targets.gpus import Target
 
@@ -26,6 +26,7 @@ _FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     ONE_PLUS_ERF: functions.one_plus_erf,
     ONE_PLUS_TANH: functions.one_plus_tanh,
     LOGISTIC: functions.logistic,
+    SCALED_EXP: functions.scaled_exp,
     "math.powf": functions.power,
     "math.fpowi": functions.power,
     # IREE cannot lower these for AMD.
@@ -46,6 +47,8 @@ def stored_zero(dtype: DType) -> Value:
 
 def widen(value: Value) -> Value:
     """`value` in the type that its arithmetic is carried in."""
+    if value.dtype == BF16 and value.parts:
+        return from_elements([widen(part) for part in value.parts])
     if value.dtype == BF16 and (value.vector_width or 1) % 2 == 0:
         # Element by element, ptxas takes three instructions for the upper half of a word.
         words = value.bitcast(I16).bitcast(I32).elements()

@@ -35,7 +35,8 @@ OPS = frozenset(
 
 # Ops of our own, each for a chain of those, with the instructions that they take.
 ONE_PLUS_ERF, ONE_PLUS_TANH, LOGISTIC = "one_plus_erf", "one_plus_tanh", "logistic"
-IDIOM_INSTRUCTIONS = {ONE_PLUS_ERF: 12, ONE_PLUS_TANH: 6, LOGISTIC: 6}
+SCALED_EXP = "scaled_exp"
+IDIOM_INSTRUCTIONS = {ONE_PLUS_ERF: 12, ONE_PLUS_TANH: 6, LOGISTIC: 6, SCALED_EXP: 2}
 
 FLOAT_CASTS = ("arith.extf", "arith.truncf")
 _FUNCTIONS = ("math.", "arith.div", "arith.rem")

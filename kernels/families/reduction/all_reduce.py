@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from iree.compiler.dialects import nvvm
 
@@ -41,6 +42,9 @@ from ridgeline.kernels.tile.collectives import (
     reduce_tree,
 )
 
+# The state of neighbouring points, and whether they count. With None they always do.
+Stretch: TypeAlias = tuple[State, Value | None]
+
 
 def state_types(expression: Expression, reductions: Sequence[Reduction]) -> list[DType]:
     return [
@@ -66,9 +70,14 @@ class Reducer:
         values = (value for each in self._combiners for value in each.identity())
         return [Variable(value.broadcast(vector_width)) for value in values]
 
-    def accumulate(self, state: State, points: Sequence[State]) -> list[Value]:
-        """Takes in the terms of further points, which come in the order of the row."""
-        return self._each(lambda each, ours, *theirs: each.accumulate(ours, theirs), state, *points)
+    def accumulate(self, state: State, points: Sequence[Stretch]) -> list[Value]:
+        """Takes in further points, in the order of the row. Only leading ones may be repeats."""
+        terms, flags = zip(*points, strict=True)
+
+        def take(combiner: _Combiner, ours: State, *theirs: State) -> State:
+            return combiner.accumulate(ours, [*zip(theirs, flags, strict=True)])
+
+        return self._each(take, state, *terms)
 
     def merge(self, left: State, right: State) -> list[Value]:
         """Joins the states of two parts of a row, given in either order."""
@@ -108,8 +117,13 @@ class _Combiner:
         }
         return [constant(numbers[self.name.removeprefix("arith.")], dtype)]
 
-    def accumulate(self, state: State, points: Sequence[State]) -> State:
-        return self.merge(state, reduce_tree(self.merge, points))
+    def accumulate(self, state: State, points: Sequence[Stretch]) -> State:
+        """A stretch counts if its last point does, which takes a predicate and no select."""
+
+        def join(left: Stretch, right: Stretch) -> Stretch:
+            return either(left[1], self.merge(left[0], right[0]), right[0]), right[1]
+
+        return self.merge(state, reduce_tree(join, points)[0])
 
     def merge(self, left: State, right: State) -> State:
         return [apply(self.name, self.dtypes[0], left[0], right[0])]
@@ -127,8 +141,9 @@ class _ArgmaxCombiner(_Combiner):
         best = constant(worst, dtype) if dtype.is_float else super().identity()[0]
         return [best, constant(0, position)]
 
-    def accumulate(self, state: State, points: Sequence[State]) -> State:
-        for point in points:
+    def accumulate(self, state: State, points: Sequence[Stretch]) -> State:
+        """It does no harm to see a point twice."""
+        for point, _ in points:
             state = self._keep_winner(state, point, self._beats(point[0], state[0]))
         return state
 

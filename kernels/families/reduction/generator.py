@@ -11,7 +11,7 @@ from ridgeline.ir.sizes import Size, SizeLike, size
 from ridgeline.kernels.builder import Kernel, Value, assign, loop, select, values_of, when
 from ridgeline.kernels.expression.numerics import widen
 from ridgeline.kernels.families.family import Launch, scratch_buffer
-from ridgeline.kernels.families.reduction.all_reduce import Reducer, state_types
+from ridgeline.kernels.families.reduction.all_reduce import Reducer, Stretch, state_types
 from ridgeline.kernels.families.reduction.byte_sums import byte_sum
 from ridgeline.kernels.families.reduction.schedule import Geometry, power_of_two_above
 from ridgeline.kernels.families.reduction.slots import Slot
@@ -126,7 +126,9 @@ class _ReductionKernel:
         if traversal.shared_rows:
             kernel.barrier()  # Results overwrite the rows that spare groups read too.
         with traversal.storing():
-            for slots in traversal.tiles([write.step for write in geometry.problem.point_writes]):
+            steps = [write.step for write in geometry.problem.point_writes]
+            traversal.hoist(steps)
+            for slots in traversal.tiles(steps):
                 if not geometry.shifted_reads or geometry.is_even == 0:
                     self._store_slots(slots)
                     continue
@@ -203,6 +205,7 @@ class _ReductionKernel:
 
 def _reduce_row(traversal: Traversal, reducer: Reducer) -> State:
     """The state of this thread's share of the row."""
+    traversal.hoist(reducer.terms)
     ends = reducer.start(traversal.state_width)
     for edge in traversal.edges(carry=ends):
         assign(ends, _accumulate(traversal, reducer, values_of(ends), edge))
@@ -217,10 +220,9 @@ def _accumulate(traversal: Traversal, reducer: Reducer, state: State, slot: Slot
     if (total := byte_sum(reducer, slot)) is not None:
         return either(slot.present, reducer.merge(state, [total]), state)
     terms = [widen(slot.value(term)).broadcast(slot.vector_width) for term in reducer.terms]
-    terms = either(slot.fresh, terms, values_of(reducer.start(None)))
-    points = [terms]
+    points: list[Stretch] = [(terms, None)]
     if traversal.state_width is None:
-        points = [[term[i] for term in terms] for i in range(slot.vector_width or 1)]
+        points = [([term[i] for term in terms], fresh) for i, fresh in enumerate(slot.fresh)]
     return either(slot.present, reducer.accumulate(state, points), state)
 
 

@@ -20,8 +20,9 @@ from ridgeline.ir.dispatch import (
     Tensor,
     is_reduction,
     loop_symbol,
+    operands_of,
 )
-from ridgeline.ir.dtypes import INDEX
+from ridgeline.ir.dtypes import F32, INDEX
 from ridgeline.ir.sizes import Size, product, size
 from ridgeline.kernels.expression.fusion import (
     Fuser,
@@ -31,7 +32,7 @@ from ridgeline.kernels.expression.fusion import (
     indices_in,
     loops_for,
 )
-from ridgeline.kernels.expression.steps import Read
+from ridgeline.kernels.expression.steps import SCALED_EXP, Read
 from ridgeline.kernels.families.family import OpForm
 from ridgeline.kernels.families.reduction.combiners import (
     Accumulator,
@@ -123,10 +124,11 @@ class _Rows:
 
     def _softmax(self, op: Softmax, indices: Indices) -> int:
         builder, row = self.builder, tuple(self._along_row(op, indices))
+        power = SCALED_EXP if _is_narrowed(self._dispatch, op.result) else "math.exp"
 
         def weight(at: Indices) -> int:
             gap = builder.apply("arith.subf", self.fuser.element(op.input, at), peak)
-            return builder.apply("math.exp", gap)
+            return builder.apply(power, gap)
 
         (peak,) = builder.reduce("arith.maxnumf", self.fuser.element(op.input, row))
         (total,) = builder.reduce("arith.addf", weight(row))
@@ -150,6 +152,21 @@ class _Rows:
         if not nest.reduction_loops.isdisjoint(init.loops):
             raise Declined("one of its results varies with a reduced loop")
         return self.fuser.element(init.tensor, indices_in(init, loops))
+
+
+def _is_narrowed(dispatch: Dispatch, tensor: Tensor) -> bool:
+    """Whether it has fewer than 32 bits, or is in `f32` and only ever rounded to fewer."""
+    if tensor.dtype != F32:
+        return tensor.dtype.bits < F32.bits
+    users = [op for op in dispatch.ops if tensor.id in operands_of(op)]
+    return all(isinstance(op, LoopNest) and _only_rounds(op, tensor) for op in users)
+
+
+def _only_rounds(nest: LoopNest, tensor: Tensor) -> bool:
+    match nest.body.steps[nest.body.results[0]], nest.inputs, nest.inits:
+        case Apply(name="arith.truncf", operands=(operand,)), [source], [_]:
+            return source.tensor == tensor and nest.body.steps[operand] == Operand(F32, 0)
+    return False
 
 
 def _best_pairing(dispatch: Dispatch, first: LoopNest | Softmax, store: Store) -> Indices:

@@ -11,7 +11,7 @@ from ridgeline.kernels.expression.steps import Layout, Position, Read
 from ridgeline.kernels.families.reduction.problem import (
     ReductionProblem,
 )
-from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
+from ridgeline.targets.gpus import LARGEST_I32_INDEX, WIDEST_ACCESS_BYTES, Target
 
 FITTED = 0
 MOST_THREADS = 1024
@@ -26,6 +26,7 @@ _TALL = 1024
 # Registers for this many values of each operand are affordable from the kernel's start.
 _FEW_VALUES = 24
 _MOST_SPLITS = 4096
+_LONGEST_OVERLAPPED_ROW = LARGEST_I32_INDEX // 2 - 1
 # What one asynchronous copy can move.
 _COPY_BYTES = (4, 8, 16)
 # So many rows of any length and type make up whole vectors.
@@ -280,6 +281,18 @@ class Geometry:
         return self.target.compute_units * self.target.max_threads_per_unit
 
     @cached_property
+    def longest_row(self) -> int:
+        """Overlapping runs spend most instructions on their positions, so those get 32 bits.
+
+        That takes no further variant where lines that are shorter than a run need one anyway.
+        """
+        schedule, length = self.schedule, self.problem.length
+        has_fallback = self.problem.shape[self.axis].low < schedule.vector_width
+        if schedule.overlap and has_fallback and not self.problem.is_column_reduction:
+            return min(length.high, _LONGEST_OVERLAPPED_ROW)
+        return length.high
+
+    @cached_property
     def applies(self) -> Size:
         """1 at the sizes for which the schedule is right."""
         schedule = self.schedule
@@ -287,7 +300,8 @@ class Geometry:
         if schedule.bundled:
             return starts_aligned(self.unbundled, schedule.vector_width)
         if schedule.overlap:
-            return less(schedule.vector_width - 1, extent)
+            fits = less(self.problem.length, self.longest_row + 1)
+            return less(schedule.vector_width - 1, extent) * fits
         whole = 1 if self.has_edges else divides(schedule.vector_width, extent)
         fits = less(self.runs, self.capacity + 1)
         if not (schedule.in_registers or schedule.shared_tiles):

@@ -1,6 +1,6 @@
 """The runs that a thread holds: how wide their loads can be, and their stay in shared memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ridgeline.ir.dispatch import Buffer
@@ -14,7 +14,6 @@ from ridgeline.kernels.builder import (
     allocate_shared,
     concatenate,
     constant,
-    iota,
     loop,
     maximum,
     minimum,
@@ -130,9 +129,14 @@ class Slot(Run):
     place: Operand = field(default=0, kw_only=True)
 
     @property
-    def fresh(self) -> Value | None:
-        """Which elements count, unless all do."""
-        return None if self.stale is None else iota(self.vector_width or 1) >= self.stale
+    def fresh(self) -> Sequence[Value | None]:
+        """Whether each element counts, or None if it always does."""
+        elements = range(self.vector_width or 1)
+        if self.stale is None:
+            return [None for _ in elements]
+        # NVIDIA turns the bits of a byte into predicates in one instruction.
+        bits = constant(-1) << self.stale
+        return [bits & 1 << i != 0 for i in elements]
 
     def start_copies(self) -> None:
         for read, array in self.copies.items():

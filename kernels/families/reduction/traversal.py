@@ -50,6 +50,7 @@ class Traversal:
         self._vector_width = schedule.vector_width if schedule.vector_width > 1 else None
         self.group = ThreadGroup.of(kernel, geometry)
         self.totals: list[Value] = []
+        self._hoisted: dict[int, Value] = {}
         self.state_width = self._vector_width if problem.is_column_reduction else None
 
         self.part = kernel.workgroup() % schedule.cluster
@@ -75,7 +76,7 @@ class Traversal:
 
         # Positions along a row are cheaper in 32 bits, and a row that stays on the chip is short.
         is_short = schedule.in_registers or schedule.staged or schedule.shared_tiles
-        self._along = along = I32 if is_short else index_type(problem.length * 2)
+        self._along = along = I32 if is_short else index_type(geometry.longest_row * 2)
         self._head, self._runs = constant(0, along), kernel.size(geometry.runs, along)
         if geometry.has_head and problem.anchor:
             start = locate(kernel, problem.anchor, [*self._outer, self._head]).to(along)
@@ -93,6 +94,16 @@ class Traversal:
             self._tile(self._first_run, constant(0, along)) if schedule.in_registers else None
         )
 
+    def hoist(self, steps: Sequence[int]) -> None:
+        """Works out what `steps` need once for the row, if loops walk that in shared memory.
+
+        LLVM would repeat a norm's division and root in each loop, or even in each tile.
+        """
+        schedule = self._geometry.schedule
+        if schedule.shared_tiles or (schedule.staged and not schedule.in_registers):
+            row, fixed = self.whole_row(), self._geometry.problem.row_steps(steps)
+            self._hoisted |= {step: row.value(step) for step in fixed}
+
     def tiles(self, steps: Sequence[int], carry: Sequence[Variable] = ()) -> Iterator[list[Slot]]:
         """This thread's slots in each of its tiles, with the reads for `steps` under way."""
         if self._held is not None:
@@ -105,11 +116,8 @@ class Traversal:
             return
         if schedule.shared_tiles:
             wait_for_copies(pending=0)
-            # LLVM would repeat a norm's division and root in every tile.
-            row = self.whole_row()
-            fixed = {step: row.value(step) for step in self._geometry.problem.row_steps(steps)}
             for slots in self._copied_tiles(carry):
-                yield self._fetch([slot.given(fixed) for slot in slots], steps)
+                yield self._fetch(slots, steps)
             return
         stride = self._tile_stride
         if not self._peels:
@@ -271,7 +279,7 @@ class Traversal:
             placeholders=self.totals,
             geometry=geometry,
             shared_rows=self.shared_rows,
-        )
+        ).given(self._hoisted)
 
     def _fetch(self, slots: list[Slot], steps: Sequence[int]) -> list[Slot]:
         """Starts the reads that come from memory. What all rows share is in the cache."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
 from support.interpreting import Interpreted
@@ -44,6 +45,16 @@ def test_softmax_of_masked_and_infinite_rows(program):
     assert_allclose(result, softmax(x, 1), rtol=1e-5)
     assert not result[0, ::2].any()
     assert np.isnan(result[1:]).all()
+
+
+def test_a_narrow_softmax_keeps_special_values_and_subnormal_results(program):
+    x = normal(4, 70).astype(bfloat16)
+    x[0], x[1], x[2, 69], x[3, 0] = -1.5 * np.arange(70), -np.inf, np.nan, np.inf
+    x[0, 5] = -np.inf
+    (result,) = program.run("narrow_softmax", x)
+    assert_array_equal(result[0], softmax(x[:1].astype(np.float64), 1)[0].astype(bfloat16))
+    assert 0 < float(result[0, 60]) < 2.0**-126
+    assert np.isnan(result[1:].astype(np.float32)).all()
 
 
 def test_half_sums_are_carried_in_f32_and_keep_a_negative_zero(program):

@@ -90,9 +90,10 @@ def test_unsigned_bytes_are_summed_as_such(target):
     assert np.array_equal(result, rows.sum(axis=1))
 
 
-def test_overlapping_bytes_are_summed_once(target, variants):
-    problem = Sum(b=3, m=2, precision="i8", over="bn", dynamic="n")
-    ran = schedules_that_ran(problem, target, variants, [{"n": n} for n in range(65, 80)])
+@pytest.mark.parametrize(("precision", "width"), [("i8", 16), ("bf16", 8)])
+def test_overlapping_points_are_summed_once(precision, width, target, variants):
+    problem = Sum(b=3, m=2, precision=precision, over="bn", dynamic="n")
+    ran = schedules_that_ran(problem, target, variants, [{"n": n} for n in range(65, 64 + width)])
     assert all(schedule.overlap for schedule in ran)
 
 

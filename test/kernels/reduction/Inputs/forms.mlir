@@ -10,6 +10,12 @@ func.func @softmax(%x: tensor<4x70xf32>) -> tensor<4x70xf32> {
   return %result : tensor<4x70xf32>
 }
 
+func.func @narrow_softmax(%x: tensor<4x70xbf16>) -> tensor<4x70xbf16> {
+  %empty = tensor.empty() : tensor<4x70xbf16>
+  %result = linalg.softmax dimension(1) ins(%x : tensor<4x70xbf16>) outs(%empty : tensor<4x70xbf16>) -> tensor<4x70xbf16>
+  return %result : tensor<4x70xbf16>
+}
+
 func.func @half_sum(%x: tensor<3x5000xf16>, %start: tensor<3xf16>) -> tensor<3xf16> {
   %result = linalg.reduce { arith.addf } ins(%x : tensor<3x5000xf16>) outs(%start : tensor<3xf16>) dimensions = [1]
   return %result : tensor<3xf16>
