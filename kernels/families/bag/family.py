@@ -8,12 +8,12 @@ from ridgeline.kernels.families.bag.generator import BagSegments
 from ridgeline.kernels.families.bag.problem import BAG_FORMS, Bags, bags_in, match_bags
 from ridgeline.kernels.families.estimates import Estimator, Features
 from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
-from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
+from ridgeline.kernels.families.memory_bound import Streaming, Work, work_features
 from ridgeline.kernels.families.segmented.launches import segmented_launches, segmented_work
 from ridgeline.kernels.families.segmented.schedule import SCHEDULES, SegmentedSchedule
 from ridgeline.targets.gpus import Target
 
-_ESTIMATOR = MemoryBound("bag", bandwidth=0.84)
+_ESTIMATOR = Streaming("bag", bandwidth=0.84)
 
 
 class BagFamily(RuledFamily[Sequence[Bags], SegmentedSchedule]):

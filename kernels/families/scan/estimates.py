@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from ridgeline.kernels.expression.steps import count_instructions
 from ridgeline.kernels.families.estimates import Features
 from ridgeline.kernels.families.family import Request
-from ridgeline.kernels.families.memory_bound import MemoryBound, Work, work_features
+from ridgeline.kernels.families.memory_bound import Streaming, Work, work_features
 from ridgeline.kernels.families.scan.contiguous import Contiguous
 from ridgeline.kernels.families.scan.problem import ScanProblem
 from ridgeline.kernels.families.scan.schedule import ScanSchedule
 from ridgeline.kernels.families.scan.strided import Strided
 from ridgeline.targets.gpus import SECTOR_BYTES
 
-ESTIMATOR = MemoryBound("scan", issue_rate=0.6)
+ESTIMATOR = Streaming("scan", issue_rate=0.6)
 
 # How often the body is applied for each term.
 _COMBINES = 4

@@ -14,10 +14,10 @@ from ridgeline.ir.dtypes import BF16, F16, F32, I1, I32, DType
 from ridgeline.kernels.builder import (
     Kernel,
     Value,
-    Variable,
     allocate_shared,
     compare,
     constant,
+    counter,
     from_elements,
     loop,
     maximum,
@@ -68,10 +68,13 @@ class StagedTile:
         """
         kernel, serial, threads = self._kernel, self.serial, self._schedule.threads
         self._load(start, end)
-        flags = self._row_starts(start + kernel.thread() * self._schedule.stretch)
+        first = start + kernel.thread() * self._schedule.stretch
+        flags, has_start = self._row_starts(first)
         kernel.barrier()
-        total = reduce(serial.merge, (serial.total(terms) for _, terms in self._stretch(flags)))
-        (state,), _ = scan_tile(kernel, serial.merge, threads, [total], before)
+        total, _ = reduce(serial.merge, (serial.total(terms) for _, terms in self._stretch(flags)))
+        (state,), _ = scan_tile(kernel, serial.merge, threads, [[total, has_start]], before)
+        # Flags that were kept would be spilled from the few predicate registers, bit by bit.
+        flags, _ = self._row_starts(first)
         for slot, terms in self._stretch(flags):
             earlier, (results, state) = state[0], serial.scan(state, terms)
             shifted = [earlier, *results[:-1]] if self._problem.is_exclusive else results
@@ -117,16 +120,17 @@ class StagedTile:
         values, *start = self.serial.operands(source, vector.width)
         return self.serial.state(Term(values, vector.starts_row(), *start))[0] if start else values
 
-    def _row_starts(self, first: Value) -> list[Value]:
-        """For each element of the stretch from `first` on, whether a row starts there."""
+    def _row_starts(self, first: Value) -> tuple[list[Value], Value]:
+        """Whether a row starts at each element of the stretch from `first` on, and at any."""
         rowwise, stretch = self._problem.rowwise, self._schedule.stretch
         never = constant(0, I1)
         if rowwise.row_count == 1:
-            return [first == 0, *[never] * (stretch - 1)]
+            return [first == 0, *[never] * (stretch - 1)], first == 0
         length = self._kernel.size(rowwise.kept, first.dtype)
         position, period = first % length, minimum(length, stretch).to(I32)
         nearest = select(position == 0, 0, minimum(length - position, stretch).to(I32))
-        masks = [Variable(constant(0)) for _ in range(0, stretch, I32.bits)]
+        # With a plain start, IREE would take two of these loops for one.
+        masks = [counter(constant(0)) for _ in range(0, stretch, I32.bits)]
         for at in loop(nearest, stretch, period, carry=masks, rolled=True):
             for number, mask in enumerate(masks):
                 mask.value |= (at // I32.bits == number).to(I32) << at % I32.bits
@@ -134,7 +138,7 @@ class StagedTile:
         return [
             never if i % spacing else masks[i // I32.bits].value & 1 << i % I32.bits != 0
             for i in range(stretch)
-        ]
+        ], nearest < stretch
 
     def _stretch(self, flags: list[Value]) -> Iterator[tuple[Value, list[Term]]]:
         """The slot and the terms of each vector of this thread's stretch."""
@@ -165,7 +169,7 @@ class StagedTile:
             first = widen(vector.source().value(self._problem.rowwise.operands[1]))
             value = select(vector.starts_row(), first, value)
         results = vector.results()
-        results.placeholders = [widen(value)]
+        results.placeholders = [value]
         results.store_all()
 
     def _slot(self, place: Value) -> Value:
