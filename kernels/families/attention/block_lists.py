@@ -28,6 +28,7 @@ from ridgeline.kernels.families.attention.problem import Band, Mask
 from ridgeline.kernels.families.attention.schedule import BLOCK_LISTS, Tiling
 from ridgeline.kernels.families.attention.visibility import Queries
 from ridgeline.kernels.families.family import Launch, scratch_buffer
+from ridgeline.kernels.hardware.nvidia.synchronization import cluster_barrier, gather_in_cluster
 from ridgeline.kernels.tile.collectives import (
     State,
     reduce_lanes,
@@ -42,6 +43,8 @@ from ridgeline.targets.gpus import Target
 _THREADS = 1024
 _WIDEST_RUN = 16
 _RUNS_AT_ONCE = 4
+# A cluster shares a list that covers at least so many of the mask's points.
+_CLUSTER, _CLUSTER_POINTS = 8, 2**16
 
 # What a block's points may hold: a score that is not the plain one, not -inf, and not faint either.
 _CHANGED, _SEEN, _WEIGHTY = 1, 2, 4
@@ -85,16 +88,28 @@ class BlockLists:
         return entry >> 1, entry & 1 != 0
 
     def launch(self, target: Target) -> Launch:
-        count = sizes.product(self.shape)
-        grid = flat_grid(count, target)
+        count, cluster = sizes.product(self.shape), self._cluster(target)
+        grid = flat_grid(count * cluster, target)
 
         def body(kernel: Kernel) -> None:
-            number = flat_workgroup(kernel, grid, I32)
+            number = flat_workgroup(kernel, grid, I32) // cluster
             with when(number < kernel.size(count, I32)):
-                _Scan(kernel, self, number).emit()
+                _Scan(kernel, self, number).emit(cluster)
 
         reads, when_needed = self.mask.expression.read_buffers, sizes.less(0, self.tiling.tiles)
-        return Launch(body, reads, (self.buffer,), _THREADS, grid, "scan", when_needed)
+        return Launch(body, reads, (self.buffer,), _THREADS, grid, "scan", when_needed, cluster)
+
+    @property
+    def rows(self) -> int:
+        """Those of the mask that one list covers."""
+        by_query, tiling = self.mask.expression.varies(-2), self.tiling
+        return min(tiling.tile_queries, tiling.problem.queries.high) if by_query else 1
+
+    def _cluster(self, target: Target) -> int:
+        """The workgroups that share a list. Few long ones would keep few compute units busy."""
+        are_few = sizes.product(self.shape).high * _CLUSTER <= target.compute_units // 2
+        is_long = self.rows * self.tiling.keys.low >= _CLUSTER_POINTS
+        return _CLUSTER if target.has_clusters and are_few and is_long else 1
 
     @property
     def _pitch(self) -> sizes.Size:
@@ -110,9 +125,7 @@ class _Scan:
         self.start = lists.start(kernel, self.batch, query_tile)
         self.queries = Queries.of(kernel, self.tiling, query_tile)
 
-        problem, keys = self.tiling.problem, self.tiling.schedule.tile_n
-        by_query = lists.mask.expression.varies(-2)
-        self.rows = min(self.tiling.tile_queries, problem.queries.high) if by_query else 1
+        self.rows, keys = lists.rows, self.tiling.schedule.tile_n
         self.width = self._points(constant(0)).widest_run(_WIDEST_RUN)
         # With few rows a lane takes two runs of each, to have enough loads in flight.
         runs = keys // self.width // (2 if self.rows < _RUNS_AT_ONCE else 1)
@@ -120,11 +133,13 @@ class _Scan:
         down = (self.rows - 1) // _RUNS_AT_ONCE
         self.lanes = min(self.along << down.bit_length(), kernel.target.wave_size)
 
-    def emit(self) -> None:
+    def emit(self, cluster: int) -> None:
+        """The workgroups of a `cluster` share out the blocks, and the first lists them."""
         kernel, memory = self.kernel, self.kernel.memory(self.lists.buffer)
         thread, (begin, end) = kernel.thread(), self.queries.blocks()
-        anchors = Variable(constant(0))
-        for first in loop(begin, end, _THREADS // self.lanes, carry=[anchors], rolled=True):
+        anchors, rank = Variable(constant(0)), kernel.workgroup() % cluster
+        step = _THREADS // self.lanes
+        for first in loop(begin + rank * step, end, cluster * step, carry=[anchors], rolled=True):
             block = first + thread // self.lanes
             with when(
                 first + thread // kernel.target.wave_size * self._per_wave < end, carry=[anchors]
@@ -134,9 +149,19 @@ class _Scan:
                 with when((thread % self.lanes == 0) & (block < end)):
                     memory.store(self.start + 1 + (block - begin), contents)
 
-        # Beside an anchor, a faint key has no weight.
-        needed = select(workgroup_total(kernel, _THREADS, anchors.value) > 0, _WEIGHTY, _SEEN)
-        length = Variable(constant(0))
+        found = workgroup_total(kernel, _THREADS, anchors.value)
+        if cluster > 1:
+            cluster_barrier()  # All have started.
+            (by_rank,) = gather_in_cluster(kernel, [found], cluster)
+            found = add_all(by_rank.load(0, cluster).elements())
+        with when(rank == 0):
+            # Beside an anchor, a faint key has no weight.
+            self._compact(begin, end, select(found > 0, _WEIGHTY, _SEEN))
+
+    def _compact(self, begin: Value, end: Value, needed: Value) -> None:
+        """Replaces the blocks' contents by the list of those that hold what is `needed`."""
+        kernel, memory = self.kernel, self.kernel.memory(self.lists.buffer)
+        thread, length = kernel.thread(), Variable(constant(0))
         for first in loop(0, end - begin, _THREADS, carry=[length], rolled=True):
             place = first + thread
             contents = memory.load(self.start + 1 + minimum(place, end - begin - 1))

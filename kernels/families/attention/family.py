@@ -54,6 +54,7 @@ _recognize_once = lru_cache(maxsize=8)(matching.recognize)
 # These kernels are long, so each variant costs seconds of compile time.
 _MOST_VARIANTS = 3
 _SPLIT_ROUNDS = (0, 1, 2)
+_FULL_ROUND = 0.95
 _FEW_KEYS = 256
 _LONG_CACHE = 4096
 _DECODE_BATCHES = (1, 32)
@@ -100,7 +101,8 @@ class Attention(Family[AttentionProblem, AttentionSchedule]):
         extents = problem.queries, problem.keys, problem.batches
         symbols = [symbol for extent in extents for symbol in sorted(extent.symbols, key=str)]
         if not symbols:
-            return [Regime(schedules)]
+            footprints = _footprints(self.footprint, problem, tuple(schedules), request.target)
+            return [Regime([f.schedule for f in footprints if not _splits_in_vain(f.tiling)])]
 
         def at_any_other_sizes(value: int) -> list[Request]:
             """Many sequences that attend to themselves, or one with a long cache."""
@@ -232,6 +234,17 @@ def _is_worth_trying(footprint: Footprint) -> bool:
     rows = max((tiling.problem.queries * tiling.pack).high, 1)
     has_idle_waves = schedule.tile_m - footprint.fewest_rows >= rows
     return not has_idle_waves and (not schedule.split_rounds or tiling.splits != 1)
+
+
+def _splits_in_vain(tiling: Tiling) -> bool:
+    """Whether one round of equal tiles would fill the GPU, so that more only add partials."""
+    schedule = tiling.schedule
+    if schedule.split_rounds < 2 or tiling.query_tiles != 1:
+        return False
+    are_equal = not schedule.scans_mask or all(n == 1 for n in BlockLists(tiling).shape)
+    one_round = replace(tiling, schedule=replace(schedule, split_rounds=1))
+    is_full = one_round.tiles.low >= _FULL_ROUND * tiling.workers
+    return are_equal and one_round.splits != 1 and is_full
 
 
 def _queries(tiling: Tiling) -> Source:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ridgeline.formats.picks import schedule_of
-from ridgeline.kernels.families.attention import family
+from ridgeline.kernels.families.attention import block_lists, family
 from ridgeline.kernels.families.attention.schedule import AttentionSchedule as Schedule
 from ridgeline.kernels.families.family import Variant
 from ridgeline.measure.checking import find_error
@@ -116,6 +116,19 @@ def test_never_reads_the_blocks_that_a_mask_hides(programs, target):
     for cache in inputs[1:3]:
         cache[:, :, 160:] = np.nan
     assert program.run("f", *inputs)[0].tobytes() == clean.tobytes()
+
+
+def test_a_cluster_shares_the_scan_of_a_long_mask(monkeypatch):
+    monkeypatch.setattr(block_lists, "_CLUSTER_POINTS", 0)
+    monkeypatch.setattr(block_lists, "_CLUSTER", 2)
+    monkeypatch.setattr(block_lists, "_THREADS", 32)
+    monkeypatch.setattr(selector, "FAMILIES", (family.MATRIX_CORE_ATTENTION,))
+    schedule = Schedule(16, 32, packs_group=True, scans_mask=True)
+    force_variants(monkeypatch, family.Attention, lambda *_: [Variant(schedule)])
+    operator = replace(DECODE, batch=1, keys=1100, span=1000, masking="minimum")
+    scan, *_ = check(Interpreted(operator.program("f"), "h100"), operator).launches
+    assert scan.name.endswith("_scan")
+    assert scan.grid[0] == 2
 
 
 def test_a_key_that_dominates_late_is_copied_exactly(programs):
