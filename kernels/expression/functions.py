@@ -18,10 +18,8 @@ from ridgeline.dialects.lazy import llvm, nvvm, rocdl
 from ridgeline.ir.dtypes import F32, F64, I64
 from ridgeline.kernels.builder import Value, apply, compare, constant, fma, select
 from ridgeline.kernels.builder.values import each_element, mlir_type
+from ridgeline.kernels.expression.steps import MOST_FACTORS
 from ridgeline.targets.gpus import Target
-
-# Each product rounds, so a higher power is more accurate from the library.
-_MOST_FACTORS = 8
 
 # Minimax fits, lowest power first. Each errs by less than 2^-23 of the function's value.
 _ERF_SPLIT = 0.75
@@ -134,7 +132,7 @@ def _inverse(x: Value, target: Target) -> Value:
 def power(base: Value, exponent: Value, target: Target) -> Value:
     """`exponent` is a float or an integer. A small whole constant becomes products."""
     number = exponent.known
-    if number is not None and abs(number) <= _MOST_FACTORS and number == int(number):
+    if number is not None and abs(number) <= MOST_FACTORS and number == int(number):
         one = constant(1, base.dtype)
         factor = base if number >= 0 else divide(one, base, target)
         return _product(factor, abs(int(number))) if number else one

@@ -5,7 +5,7 @@ with their broadcasts, transposes and slices becomes one expression. `OPS` and `
 its steps may use.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -41,6 +41,9 @@ IDIOM_INSTRUCTIONS = {ONE_PLUS_ERF: 12, ONE_PLUS_TANH: 6, LOGISTIC: 6, SCALED_EX
 FLOAT_CASTS = ("arith.extf", "arith.truncf")
 _FUNCTIONS = ("math.", "arith.div", "arith.rem")
 _FUNCTION_INSTRUCTIONS = 14
+_POWERS = ("math.powf", "math.fpowi")
+# Each product rounds, so a higher power is more accurate from the library.
+MOST_FACTORS = 8
 
 # Their results jump, so that the least error in an operand can change them by any amount.
 DISCRETE_OPS = frozenset(
@@ -242,11 +245,20 @@ def join_axes(axes: Iterable[int], shape: Shape, layouts: Sequence[Layout]) -> l
 
 def count_instructions(expression: Expression) -> int:
     """A rough count for one point's arithmetic."""
-    names = (step.name for step in expression.steps if isinstance(step, Apply))
     return sum(
         _FUNCTION_INSTRUCTIONS if name.startswith(_FUNCTIONS) else IDIOM_INSTRUCTIONS.get(name, 1)
-        for name in names
+        for name in emitted_ops(expression)
     )
+
+
+def emitted_ops(expression: Expression) -> Iterator[str]:
+    """Their names, with products in place of a small whole power."""
+    for step in (step for step in expression.steps if isinstance(step, Apply)):
+        last = expression.steps[step.operands[-1]] if step.name in _POWERS else None
+        if isinstance(last, Literal) and last.number in range(MOST_FACTORS + 1):
+            yield from ["arith.mulf"] * (int(last.number) - 1)
+        else:
+            yield step.name
 
 
 def zero_beyond(

@@ -11,10 +11,13 @@ from functools import cache
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
+from ridgeline.kernels.families.window.problem import MOST_CHANNELS
 from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.layout.axes import Order, Tied, is_blank, is_convolution, tied_tensors
 
 _FEWEST_CHANNELS = 4
+# With a longer sum, a stem is faster as a gemm.
+_MOST_STEM_TERMS = 32
 
 
 def assign(ops: Sequence[ir.Operation]) -> dict[ir.Value, Order]:
@@ -40,14 +43,20 @@ def _channels_last(op: ir.Operation) -> Iterator[tuple[ir.Value, Order]]:
     pixels, taps = [*loops.batch, *loops.output_image], list(loops.filter_loop)
     groups, filters, channels = list(loops.depth), loops.output_channel, loops.input_channel
     image, weights, *_, result = tied_tensors(op)
-    count = math.prod(n for key, n in _extents(weights) if key in channels)
-    yield result.value, _ordered(result, [*pixels, *groups, *filters])
+    summed, kept = [*taps, *channels], [*groups, *filters]
+    count, terms = (
+        math.prod(n for key, n in _extents(weights) if key in keys) for keys in (channels, summed)
+    )
     # A stem's operands are copied to wider pixels anyway, or to the rows of its patches.
-    if groups or not 0 < count < _FEWEST_CHANNELS:
-        is_depthwise = groups and count == 1
-        outer = [*taps, *groups, *filters] if is_depthwise else [*groups, *filters, *taps]
+    is_stem = not groups and 0 < count < _FEWEST_CHANNELS
+    yield result.value, _ordered(result, [*pixels, *kept])
+    if not is_stem:
         yield image.value, _ordered(image, [*pixels, *groups, *channels])
-        yield weights.value, _ordered(weights, [*outer, *channels])
+    # The window kernel reads weights in runs of outputs, and a gemm reads them along its sum.
+    if (groups and 0 < count <= MOST_CHANNELS) or (is_stem and 0 < terms <= _MOST_STEM_TERMS):
+        yield weights.value, _ordered(weights, [*summed, *kept])
+    elif not is_stem:
+        yield weights.value, _ordered(weights, [*kept, *summed])
 
 
 def _neighbours(

@@ -131,6 +131,20 @@ def convolution(random: Random) -> _Drawn:
     return _batches("conv", layer, random)
 
 
+def few_channels(random: Random) -> _Drawn:
+    """A stem, or a layer of small groups, which a gemm and a window both take."""
+    layer: Parameters = {"epilogue": random.choice(_LAYER_EPILOGUES), "kernel": 3}
+    if random.random() < 0.5:
+        filters, layout = random.choice([8, 16, 24, 32, 48, 64]), random.choice(["nhwc", "nchw"])
+        layer = {**layer, "channels": random.choice([1, 3, 3, 3]), "filters": filters}
+        size, stride = random.choice([96, 160, 224, 256]), random.choice([1, 2, 2, 2])
+        return _batches("conv", {**layer, "size": size, "stride": stride, "layout": layout}, random)
+    size, width = random.choice([7, 14, 20, 28, 40, 56, 80]), random.choice([2, 4, 4, 8, 8])
+    channels = max(_channels(random, 7000 / size), 2 * width)
+    layer = {**layer, "channels": channels, "filters": channels, "groups": channels // width}
+    return _batches("conv", {**layer, "size": size, "stride": random.choice([1, 1, 2])}, random)
+
+
 def pointwise(random: Random) -> _Drawn:
     """Into or out of an inverted residual block: many pixels, and few channels."""
     size = random.choice([7, 14, 20, 28, 28, 40, 56, 56, 80, 112])

@@ -1,10 +1,12 @@
 """MLIR source in, the results of our kernels on the CPU out."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 from ridgeline.driver.api import compile_to_flow
 from ridgeline.measure.checking import find_error
 from ridgeline.measure.tensors import NumpyTensors
+from ridgeline.passes.selection import selector
 from support.interpreter import Program
 
 
@@ -20,11 +22,16 @@ class Interpreted(Program):
 
 
 class InterpretedProblems(Interpreted):
-    """The benchmark operators' `problems`, each as the function of its name."""
+    """The benchmark operators' `problems`, each as the function of its name.
 
-    def __init__(self, problems, target):
+    No family whose name ends in one of `without` competes for them.
+    """
+
+    def __init__(self, problems, target, without=()):
         self.problems = problems
-        super().__init__("".join(p.program(name) for name, p in problems.items()), target)
+        families = [family for family in selector.FAMILIES if not family.name.endswith(without)]
+        with patch.object(selector, "FAMILIES", families):
+            super().__init__("".join(p.program(name) for name, p in problems.items()), target)
 
     def entries(self, name):
         return [e for e in self.report.dispatches if e.belongs_to(name) and e.merged_into is None]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from ridgeline.ir.sizes import product
@@ -28,6 +29,8 @@ ESTIMATOR = MemoryBound(
     reread_bandwidth=4.2,
     overlap=2.0,
 )
+# Their sums are longer, and so are learnt apart.
+FILTERS_ESTIMATOR = replace(ESTIMATOR, name="window_filters")
 
 _BANK_BYTES = 4
 _SETUP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS, _GUARD_INSTRUCTIONS = 13, 1.25, 3
@@ -50,11 +53,11 @@ def window_features(
         own: float = _SETUP_INSTRUCTIONS + _GUARD_INSTRUCTIONS * guarded
         own += width * updates + outputs * per_output
         cached_bytes = accesses = 0
-        for access, count in _accesses(tiling, pixels):
-            is_scattered = access.layout.strides[len(problem.axes) - 1] not in (0, 1, 2)
-            own += count * (width + _ACCESS_INSTRUCTIONS * (width if is_scattered else 1))
-            run_bytes = max(width * access.buffer.dtype.bytes, _BANK_BYTES)
-            cached_bytes += count * (width * SECTOR_BYTES if is_scattered else run_bytes)
+        for access, count, (axis, length) in _accesses(tiling, pixels):
+            is_scattered = access.layout.strides[axis] not in (0, 1, 2)
+            own += count * (length + _ACCESS_INSTRUCTIONS * (length if is_scattered else 1))
+            run_bytes = max(length * access.buffer.dtype.bytes, _BANK_BYTES)
+            cached_bytes += count * (length * _pitch(tiling, access) if is_scattered else run_bytes)
             accesses += count
         return Work(
             read_bytes=read,
@@ -82,11 +85,20 @@ def window_features(
         schedules,
         request,
         taps=taps,
+        has_channels_last=problem.channel_axis is not None,
+        has_scattered_writes=any(w.layout.strides[-1] != 1 for w in problem.epilogue.writes),
         stride=max(axis.stride for axis in problem.axes),
         weights=len(problem.fold.reads),
         epilogue_reads=len(problem.epilogue.reads),
         is_static=product(problem.shape).static is not None,
     )
+
+
+def _pitch(tiling: Tiling, access: Read | Write) -> int:
+    """The bytes that each scattered element takes of a sector, which neighbours in a warp share."""
+    strides = zip(tiling.tile, access.layout.strides, strict=False)
+    step = next((tile for tile, stride in strides if stride == 1), SECTOR_BYTES)
+    return min(max(step * access.buffer.dtype.bytes, _BANK_BYTES), SECTOR_BYTES)
 
 
 def _unrolled_work(tiling: Tiling) -> tuple[int, int, int]:
@@ -97,7 +109,10 @@ def _unrolled_work(tiling: Tiling) -> tuple[int, int, int]:
         met, sure = _pixels_along(axis, runs, taps)
         pixels, unguarded = pixels * met, unguarded * sure
         updates *= min(runs, axis.outputs.high) * taps
-    return pixels, pixels - unguarded, updates
+    along, length = tiling.pixel_run
+    channels = tiling.problem.axes[along].taps if along == tiling.problem.channel_axis else 1
+    loads = math.ceil(channels / length)
+    return pixels * loads, (pixels - unguarded) * loads, updates * channels
 
 
 @lru_cache(maxsize=256)
@@ -112,15 +127,16 @@ def _pixels_along(axis: WindowAxis, runs: int, taps: int) -> tuple[int, int]:
     return sure if runs >= axis.outputs.high and taps == axis.taps else len(met), sure
 
 
-def _accesses(tiling: Tiling, pixels: int) -> Iterator[tuple[Read | Write, int]]:
-    """Each with the number of runs that a thread moves by it."""
+def _accesses(tiling: Tiling, pixels: int) -> Iterator[tuple[Read | Write, int, tuple[int, int]]]:
+    """Each with the number of runs that a thread moves by it, and their axis and length."""
     problem, rounds = tiling.problem, math.prod(tiling.rolled_taps)
+    run = len(problem.axes) - 1, tiling.schedule.vector_width
     for read in problem.pixels.expression.reads:
-        yield read, pixels
+        yield read, pixels, tiling.pixel_run
     for read in problem.fold.reads:
         by_tap = any(stride != 0 for stride in read.layout.strides[len(problem.axes) :])
-        yield read, rounds * math.prod(tiling.unrolled_taps) if by_tap else 1
+        yield read, rounds * math.prod(tiling.unrolled_taps) if by_tap else 1, run
     for read in problem.epilogue.reads:
         by_run = any(read.layout.strides[axis] != 0 for axis in problem.sliding_axes)
-        yield read, len(tiling.runs) if by_run else 1
-    yield from ((write, len(tiling.runs)) for write in problem.epilogue.writes)
+        yield read, len(tiling.runs) if by_run else 1, run
+    yield from ((write, len(tiling.runs), run) for write in problem.epilogue.writes)

@@ -8,7 +8,11 @@ from ridgeline.ir.dispatch import Dispatch
 from ridgeline.kernels.families.estimates import Estimator, Features
 from ridgeline.kernels.families.family import Family, Launch, Request
 from ridgeline.kernels.families.sliding import PADDING_FORM
-from ridgeline.kernels.families.window.estimates import ESTIMATOR, window_features
+from ridgeline.kernels.families.window.estimates import (
+    ESTIMATOR,
+    FILTERS_ESTIMATOR,
+    window_features,
+)
 from ridgeline.kernels.families.window.generator import window_launch
 from ridgeline.kernels.families.window.problem import WindowProblem, recognize
 from ridgeline.kernels.families.window.schedule import Tiling, WindowSchedule, widest_run
@@ -57,7 +61,7 @@ class SlidingWindow(Family[WindowProblem, WindowSchedule]):
         return window_features(problem, schedules, request)
 
     def estimator(self, problem: WindowProblem) -> Estimator:
-        return ESTIMATOR
+        return FILTERS_ESTIMATOR if problem.shares_pixels else ESTIMATOR
 
 
 def _slides(dispatch: Dispatch) -> bool:

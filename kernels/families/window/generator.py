@@ -6,6 +6,7 @@ Each pixel is loaded and widened once, and then meets every output whose window 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import groupby
 
 from ridgeline.ir.dtypes import F32, I1, I32, I64
@@ -107,9 +108,13 @@ class _Thread:
             for axis, output, tap in zip(problem.axes, self._origin, taps, strict=True)
         ]
         fold = self._points(problem.fold, [*self._origin, *taps])
+        load, (along, length) = cache(partial(self._pixels, corner)), tiling.pixel_run
         for _, row in groupby(tiling.meetings, key=tiling.row_of):
             for offsets in row:
-                pixel = self._pixel(corner, offsets)
+                within = offsets[along] % length
+                pixel = load((*offsets[:along], offsets[along] - within, *offsets[along + 1 :]))
+                pixel = pixel[within] if along == problem.channel_axis else pixel
+                pixel = widen(pixel).to(carried_type(problem.padding.dtype))
                 for run, tap in tiling.meetings[offsets]:
                     points = _moved(fold, (*run, *tap), pixel, totals[run].value)
                     totals[run].value = widen(points.value(problem.update)).broadcast(self._width)
@@ -118,9 +123,11 @@ class _Thread:
                 elements = (x for total in totals.values() for x in total.value.elements())
                 compute_now([x for x in elements if x.dtype in (F32, I32)])
 
-    def _pixel(self, corner: Sequence[Value], offsets: Offsets) -> Value:
-        """`corner` counts from where the first window starts."""
+    def _pixels(self, corner: Sequence[Value], offsets: Offsets) -> Value:
+        """Those of one load. `corner` counts from where the first window starts."""
         problem, tiling, size = self._problem, self._tiling, self._kernel.size
+        along, length = tiling.pixel_run
+        width = length if length > 1 else None
         exists, moves = constant(1, I1), []
         for number, (axis, offset) in enumerate(zip(problem.axes, offsets, strict=True)):
             dtype, move = index_type(axis.last - axis.start, axis.extent), axis.start + offset
@@ -130,17 +137,17 @@ class _Thread:
                 exists &= corner[number].to(dtype) < size(axis.extent - move, dtype)
             moves.append(move)
         expression = _shifted(problem.pixels.expression, moves)
-        run = Run(self._kernel, expression, corner, len(corner) - 1, self._width)
+        run = Run(self._kernel, expression, corner, along, width)
         # Pixels stay in their narrowest type until all of a tile's loads are under way.
         dtype, target = problem.pixels.dtype, self._kernel.target
         if problem.pixels.read is None:
             dtype = carried_type(dtype)
         padding = round_to(constant(problem.padding.number, carried_type(dtype)), dtype, target)
-        pixel = Variable(_as_words(padding.broadcast(self._width)))
+        pixel = Variable(_as_words(padding.broadcast(width)))
         with when(exists, carry=[pixel]):
             value = round_to(run.value(problem.pixels.step), dtype, target)
-            pixel.value = _as_words(value.broadcast(self._width))
-        return widen(pixel.value.bitcast(dtype)).to(carried_type(problem.padding.dtype))
+            pixel.value = _as_words(value.broadcast(width))
+        return pixel.value.bitcast(dtype)
 
     def _store(self, totals: dict[Offsets, Value]) -> None:
         problem, tiling = self._problem, self._tiling

@@ -1,7 +1,8 @@
-"""A pool or a depthwise convolution, as a fold over each window of an image."""
+"""A pool, or a convolution of few channels, as a fold over each window of an image."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from ridgeline.errors import Declined, Overwrites
@@ -18,6 +19,9 @@ from ridgeline.kernels.families.epilogues import fuse_epilogue
 from ridgeline.kernels.families.factors import Factor
 from ridgeline.kernels.families.sliding import Image, Slide, find_image, only_reduction
 
+# In a group of a convolution. More fill enough of a matrix instruction.
+MOST_CHANNELS = 8
+
 
 @dataclass(frozen=True)
 class WindowProblem:
@@ -25,6 +29,7 @@ class WindowProblem:
 
     `fold` is over the outputs and then the taps. Its step `update` takes a pixel and the running
     value as `Placeholder`s, from `start` on. The `epilogue`, over the outputs, takes the last.
+    Where filters share a group's channels and these lie last, they are the `channel_axis`' taps.
     """
 
     axes: tuple[WindowAxis, ...]
@@ -34,6 +39,7 @@ class WindowProblem:
     start: int
     update: int
     epilogue: Expression
+    channel_axis: int | None
 
     @property
     def shape(self) -> Shape:
@@ -41,7 +47,14 @@ class WindowProblem:
 
     @property
     def sliding_axes(self) -> list[int]:
-        return [number for number, axis in enumerate(self.axes) if axis.taps > 1]
+        return [
+            at for at, axis in enumerate(self.axes) if axis.taps > 1 and at != self.channel_axis
+        ]
+
+    @property
+    def shares_pixels(self) -> bool:
+        """Whether the innermost outputs are filters, which all meet the same pixels."""
+        return not self.pixels.varies(len(self.axes) - 1)
 
     @property
     def read_buffers(self) -> tuple[Buffer, ...]:
@@ -55,8 +68,8 @@ def recognize(dispatch: Dispatch) -> WindowProblem | None:
         return None
     walked = {loop for slide in image.slides for loop in (slide.output, slide.tap)}
     others = [loop for loop, n in enumerate(nest.extents) if n != 1 and loop not in walked]
-    sums_channels = any(slide.is_channels for slide in image.slides)
-    if (others and sums_channels) or nest.reduction_loops.intersection(others):
+    channels = math.prod(slide.window.taps for slide in image.slides if slide.is_channels)
+    if (others and channels > MOST_CHANNELS) or nest.reduction_loops.intersection(others):
         return None
     if has_gaps(dispatch):
         raise Declined("its image has gaps")
@@ -68,7 +81,7 @@ def recognize(dispatch: Dispatch) -> WindowProblem | None:
 
 
 def _arrange(dispatch: Dispatch, nest: LoopNest, image: Image, others: list[int]) -> WindowProblem:
-    """The image is broadcast along the `others` of the loops, as for a depth multiplier."""
+    """The image is broadcast along the `others` of the loops, which are filters."""
     rank = len(image.slides)
     fuser = Fuser(dispatch, rank + len(others))
     pixel = fuser.element(image.source, axes(*range(rank)))
@@ -106,4 +119,5 @@ def _arrange(dispatch: Dispatch, nest: LoopNest, image: Image, others: list[int]
         start=start,
         update=update,
         epilogue=epilogue.regroup(outputs),
+        channel_axis=rank - 1 if others and slides[order[rank - 1]].is_channels else None,
     )

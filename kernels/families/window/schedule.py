@@ -97,17 +97,33 @@ class Tiling:
 
     @cached_property
     def meetings(self) -> dict[Offsets, list[tuple[Offsets, Offsets]]]:
-        """For each pixel, in the order of memory: the runs that meet it, each with its tap."""
+        """For each pixel, row by row: the runs that meet it, each with its tap."""
         found = defaultdict(list)
         for run, tap in combinations(self.runs, combinations(*map(range, self.unrolled_taps))):
             steps = zip(self.problem.axes, run, tap, strict=True)
             pixel = tuple(o * axis.stride + t * axis.dilation for axis, o, t in steps)
             found[pixel].append((run, tap))
-        return dict(sorted(found.items()))
+        return dict(sorted(found.items(), key=lambda each: (self.row_of(each[0]), each[0])))
 
     def row_of(self, pixel: Offsets) -> Offsets:
-        """Its place along the axes outside the innermost that slides."""
-        return pixel[: max(self.problem.sliding_axes, default=0)]
+        """Its place along the axes outside the innermost that slides, and then its channel.
+
+        So a thread holds the weights of one channel at a time.
+        """
+        row, channels = (
+            pixel[: max(self.problem.sliding_axes, default=0)],
+            self.problem.channel_axis,
+        )
+        return row if channels is None else (*row, pixel[channels])
+
+    @cached_property
+    def pixel_run(self) -> tuple[int, int]:
+        """The axis along which one load takes pixels, and how many."""
+        problem, last = self.problem, len(self.problem.axes) - 1
+        if (channels := problem.channel_axis) is not None:
+            widest = WIDEST_ACCESS_BYTES // problem.pixels.dtype.bytes
+            return channels, math.gcd(widest, problem.axes[channels].taps)
+        return last, 1 if problem.shares_pixels else self.schedule.vector_width
 
     def may_overhang(self, axis: int, offset: int) -> bool:
         """Whether the last tile may lack the output at this distance."""
@@ -118,8 +134,10 @@ class Tiling:
 
     @property
     def _held_weights(self) -> int:
-        """A pixel meets each run with another tap."""
-        most = max(map(len, self.meetings.values()))
+        """A pixel meets each run with another tap. Those of all channels wait for the next row."""
+        most, channels = max(map(len, self.meetings.values())), self.problem.channel_axis
+        if channels is not None and self.schedule.rows > 1:
+            most *= self.problem.axes[channels].taps
         return most * self.schedule.vector_width * len(self.problem.fold.reads)
 
 

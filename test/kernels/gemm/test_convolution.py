@@ -30,12 +30,12 @@ PORTABLE = {
 
 @pytest.fixture(scope="module")
 def hopper():
-    return InterpretedProblems(PROBLEMS, "h100")
+    return InterpretedProblems(PROBLEMS, "h100", without="window")
 
 
 @pytest.fixture(scope="module")
 def portable():
-    return InterpretedProblems(PORTABLE, "a100")
+    return InterpretedProblems(PORTABLE, "a100", without="window")
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

@@ -1,4 +1,4 @@
-"""Depthwise convolutions and pools."""
+"""Pools, and convolutions of few channels."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from ridgeline.measure.operators.convolution import Depthwise, Pool
+from ridgeline.measure.operators.convolution import Conv, Depthwise, Pool
 from support.interpreting import Interpreted, InterpretedProblems
 
 SIZES = {"batch": 2, "channels": 24, "size": 9, "height": 7}
@@ -14,6 +14,9 @@ PROBLEMS = {
     "depthwise": Depthwise(**SIZES, kernel=5, epilogue="norm_residual_relu"),
     "volume": Depthwise(**SIZES, rank=3, stride=2, precision="i8"),
     "dynamic": Depthwise(**SIZES, dilation=2, precision="bf16", dynamic="all"),
+    "groups": Conv(**SIZES, filters=24, groups=6),
+    "wide_groups": Conv(**SIZES, filters=6, groups=3, stride=2, precision="f32", dynamic="all"),
+    "stem": Conv(**SIZES | {"channels": 3}, filters=8, stride=2, layout="nchw"),
     "maximum": Pool(**SIZES, stride=2),
     "average": Pool(**SIZES, stride=2, kind="average_inside", ceil="yes", layout="nchw"),
 }
@@ -22,7 +25,7 @@ UPSAMPLING = {kind: Pool(**SIZES, kind=kind, stride=2) for kind in ("nearest", "
 
 @pytest.fixture(scope="module")
 def program():
-    return InterpretedProblems(PROBLEMS | UPSAMPLING, "h100")
+    return InterpretedProblems(PROBLEMS | UPSAMPLING, "h100", without="gemm")
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -36,6 +39,13 @@ def test_it_is_right_and_pads_nothing(program, name):
 @pytest.mark.parametrize(("size", "height"), [(1, 1), (17, 2)])
 def test_tiles_overhang_an_image_of_dynamic_size(program, size, height):
     program.assert_right("dynamic", batch=1, size=size, height=height)
+
+
+def test_a_nan_stays_in_its_group(program):
+    x, weights, bias = (np.ones(n, np.float16) for n in ((2, 7, 9, 24), (24, 3, 3, 4), 24))
+    x[..., 9] = np.nan
+    (y,) = program.run("groups", x, weights, bias)
+    assert_array_equal(np.isnan(y), np.broadcast_to(np.arange(24) // 4 == 2, y.shape))
 
 
 def test_a_maximum_keeps_nan_and_ignores_its_padding(program):

@@ -6,8 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ridgeline.ir.bodies import Apply
-from ridgeline.kernels.expression.steps import IDIOM_INSTRUCTIONS
+from ridgeline.kernels.expression.steps import IDIOM_INSTRUCTIONS, emitted_ops
 from ridgeline.kernels.families.estimates import (
     Estimator,
     Features,
@@ -185,7 +184,7 @@ def _at_any_size(
 def _epilogue_work(problem: GemmProblem) -> dict[str, int]:
     """For each element of the result."""
     epilogue = problem.epilogue
-    names = [step.name for step in epilogue.steps if isinstance(step, Apply)]
+    names = list(emitted_ops(epilogue))
     is_scalar = epilogue.writes[0].layout.strides[-1] != 1 or (problem.n.static or 0) % 2
     return {
         "epilogue_ops": sum(IDIOM_INSTRUCTIONS.get(name, 1) for name in names)

@@ -42,6 +42,7 @@ CONV = _sets(
         _conv(3, 96, 224, 4, stride=4, padding="0"),
         _conv(192, 384, 28, 2, stride=2, padding="0"),
     ],
+    resnext=[_conv(128, 128, 56, 3, groups=32), _conv(256, 256, 56, 3, groups=32, stride=2)],
     unet=[
         _conv(128, 64, 128, 3),
         _conv(512, 256, 32, 2, stride=2, padding="0", transposed="yes"),
@@ -79,6 +80,9 @@ def random_convolutions(random: Random) -> Iterator[Parameters]:
         if random.random() < 0.25:
             drawn |= {"transposed": "yes", "output_padding": random.randrange(drawn["stride"])}
         counts = {name: groups * _random_channels(random) for name in ("channels", "filters")}
+        if random.random() < 0.2:
+            groups = random.choice([1, 4, 6, 32])
+            counts = {name: groups * random.choice([1, 2, 3, 4, 4, 8, 8]) for name in counts}
         return drawn | counts | {"groups": groups}
 
     return _at_random_sizes(random, program)
