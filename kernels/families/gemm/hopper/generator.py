@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import F32, FP8, I1, I32
-from ridgeline.ir.sizes import Size, less
+from ridgeline.ir.sizes import Size, choose, less
 from ridgeline.kernels.builder import Kernel, Value, Variable, constant, loop, minimum, when
 from ridgeline.kernels.families.gemm.hopper.schedule import (
     HopperSchedule,
@@ -55,10 +55,15 @@ _Steps: TypeAlias = Iterator[tuple[Value, Value, Value]]
 
 
 def cluster_tiling(problem: GemmProblem, schedule: HopperSchedule) -> Tiling:
-    """The workgroups of a cluster take their tiles together."""
+    """The workgroups of a cluster take their tiles together.
+
+    The card deals workgroups out to its GPCs in pairs, and a GPC loads what several of its own
+    ask for only once. Low bands give each a squarish block of tiles, and tall ones two whole rows.
+    """
     rows = schedule.tile_m * schedule.cluster_m
     columns = problem.result_columns(schedule.tile_n) * schedule.cluster_n
-    return Tiling(problem, rows, columns, step_depth(problem.dtype))
+    low_band = choose(less(4 * columns, problem.n), 4, 2)
+    return Tiling(problem, rows, columns, step_depth(problem.dtype), low_band)
 
 
 class _PairLoader(TmaLoader):
