@@ -33,6 +33,8 @@ ESTIMATOR = MemoryBound(
 FILTERS_ESTIMATOR = replace(ESTIMATOR, name="window_filters")
 
 _BANK_BYTES = 4
+# A store passes the first cache by.
+_WRITE_COST = 6
 _SETUP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS, _GUARD_INSTRUCTIONS = 13, 1.25, 3
 
 
@@ -52,12 +54,15 @@ def window_features(
         pixels, guarded, updates = _unrolled_work(tiling)
         own: float = _SETUP_INSTRUCTIONS + _GUARD_INSTRUCTIONS * guarded
         own += width * updates + outputs * per_output
-        cached_bytes = accesses = 0
+        cached_bytes, accesses = 0.0, 0
         for access, count, (axis, length) in _accesses(tiling, pixels):
             is_scattered = access.layout.strides[axis] not in (0, 1, 2)
             own += count * (length + _ACCESS_INSTRUCTIONS * (length if is_scattered else 1))
-            run_bytes = max(length * access.buffer.dtype.bytes, _BANK_BYTES)
-            cached_bytes += count * (length * _pitch(tiling, access) if is_scattered else run_bytes)
+            if is_scattered:
+                run_bytes = length * max(_scattered_bytes(tiling, access, request), _BANK_BYTES)
+            else:
+                run_bytes = max(length * access.buffer.dtype.bytes, _BANK_BYTES)
+            cached_bytes += count * run_bytes
             accesses += count
         return Work(
             read_bytes=read,
@@ -94,11 +99,18 @@ def window_features(
     )
 
 
-def _pitch(tiling: Tiling, access: Read | Write) -> int:
-    """The bytes that each scattered element takes of a sector, which neighbours in a warp share."""
-    strides = zip(tiling.tile, access.layout.strides, strict=False)
-    step = next((tile for tile, stride in strides if stride == 1), SECTOR_BYTES)
-    return min(max(step * access.buffer.dtype.bytes, _BANK_BYTES), SECTOR_BYTES)
+def _scattered_bytes(tiling: Tiling, access: Read | Write, request: Request) -> float:
+    """What each element takes of a sector, which it may share within a warp or a thread."""
+    strides, element = access.layout.strides, access.buffer.dtype.bytes
+    outputs = list(zip(tiling.tile, tiling.counts, strides, strict=False))
+    if step := next((tile for tile, _, stride in outputs if stride == 1), None):
+        apart = SECTOR_BYTES * request.expected(tiling.counts[-1]) / request.target.wave_size
+        cost = _WRITE_COST if isinstance(access, Write) else 1
+        return cost * min(max(step * element, apart), SECTOR_BYTES)
+    lanes = request.expected(product(count for _, count, stride in outputs if stride != 0))
+    taps = zip(tiling.unrolled_taps, strides[len(outputs) :], strict=False)
+    together = next((count for count, stride in taps if stride == 1), 1)
+    return SECTOR_BYTES * min(lanes / request.target.wave_size, 1) / together
 
 
 def _unrolled_work(tiling: Tiling) -> tuple[int, int, int]:

@@ -134,10 +134,11 @@ class Tiling:
 
     @property
     def _held_weights(self) -> int:
-        """A pixel meets each run with another tap. Those of all channels wait for the next row."""
-        most, channels = max(map(len, self.meetings.values())), self.problem.channel_axis
-        if channels is not None and self.schedule.rows > 1:
-            most *= self.problem.axes[channels].taps
+        """A pixel meets each run with another tap. A row's taps of all channels serve the next."""
+        most, rows = max(map(len, self.meetings.values())), self.schedule.rows
+        if self.problem.channel_axis is not None and rows > 1:
+            *_, height, _ = 1, 1, *(self.unrolled_taps[at] for at in self.problem.sliding_axes)
+            most = math.prod(self.unrolled_taps) // height * min(rows, height)
         return most * self.schedule.vector_width * len(self.problem.fold.reads)
 
 
