@@ -106,7 +106,7 @@ def test_a_survey_times_rival_families_in_each_state_of_the_cache(monkeypatch):
         return [CompiledCandidate(entry.pick, "", "") for entry in entries]
 
     monkeypatch.setattr(survey, "compile_entries", uncompiled)
-    studies = [STUDIES["few rows"], STUDIES["elementwise"]]
+    studies = [replace(STUDIES["few rows"], is_cold=(True,)), STUDIES["elementwise"]]
     manifest = survey.plan_survey(H100, problems=12, seed=1, studies=studies).manifest
     kernels = {
         (t.is_cold, manifest.candidates[n].pick.kernel)
