@@ -55,7 +55,7 @@ def test_a_case_of_each_family(assert_right):
 
 
 def test_phases_that_share_their_scratch_run_in_order(assert_right):
-    sizes = {"batch": 1, "channels": 3, "filters": 32, "size": 4, "stride": 2}
+    sizes = {"batch": 1, "channels": 3, "filters": 32, "size": 4, "stride": 2, "dynamic": "batch"}
     assert_right([chosen_case("conv", "phased_gemm", transposed="yes", **sizes)], "gfx942")
 
 
