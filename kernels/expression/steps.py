@@ -243,17 +243,18 @@ def join_axes(axes: Iterable[int], shape: Shape, layouts: Sequence[Layout]) -> l
     return groups
 
 
-def count_instructions(expression: Expression) -> int:
-    """A rough count for one point's arithmetic."""
+def count_instructions(expression: Expression, among: Iterable[Step] | None = None) -> int:
+    """A rough count for one point's arithmetic, or for that `among` some of its steps."""
     return sum(
         _FUNCTION_INSTRUCTIONS if name.startswith(_FUNCTIONS) else IDIOM_INSTRUCTIONS.get(name, 1)
-        for name in emitted_ops(expression)
+        for name in emitted_ops(expression, among)
     )
 
 
-def emitted_ops(expression: Expression) -> Iterator[str]:
+def emitted_ops(expression: Expression, among: Iterable[Step] | None = None) -> Iterator[str]:
     """Their names, with products in place of a small whole power."""
-    for step in (step for step in expression.steps if isinstance(step, Apply)):
+    steps = expression.steps if among is None else among
+    for step in (step for step in steps if isinstance(step, Apply)):
         last = expression.steps[step.operands[-1]] if step.name in _POWERS else None
         if isinstance(last, Literal) and last.number in range(MOST_FACTORS + 1):
             yield from ["arith.mulf"] * (int(last.number) - 1)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ridgeline.ir.bodies import Apply, Literal
+from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dispatch import Shape, collapsed_shape
 from ridgeline.ir.dtypes import INDEX, DType
 from ridgeline.ir.sizes import Size, product, size
@@ -204,25 +204,21 @@ class ReductionProblem:
     def point_instructions(self) -> int:
         """Those that are needed anew at each point of a row."""
         pairs = zip(self.expression.steps, self._varying, strict=True)
-        steps = tuple(step for step, axes in pairs if max(axes, default=-1) >= self.kept)
-        return count_instructions(replace(self.expression, steps=steps))
+        steps = (step for step, axes in pairs if max(axes, default=-1) >= self.kept)
+        return count_instructions(self.expression, steps)
 
     @cached_property
     def repeated_instructions(self) -> int:
         """Those at each point that give the same in several rows, unless they widen or mask."""
-        steps = self.expression.steps
         rows = {axis for axis in range(self.kept) if self.shape[axis] != 1}
         repeated = [
-            # A constant power becomes products.
-            replace(step, name="arith.mulf")
-            if step.name == "math.fpowi" and isinstance(steps[step.operands[1]], Literal)
-            else step
-            for step, axes in zip(steps, self._varying, strict=True)
+            step
+            for step, axes in zip(self.expression.steps, self._varying, strict=True)
             if isinstance(step, Apply) and max(axes, default=-1) >= self.kept and not rows <= axes
         ]
         if self.rows == 1 or all(step.name in ("arith.extf", "arith.select") for step in repeated):
             return 0
-        return count_instructions(replace(self.expression, steps=tuple(repeated)))
+        return count_instructions(self.expression, repeated)
 
     @cached_property
     def _varying(self) -> list[frozenset[int]]:
