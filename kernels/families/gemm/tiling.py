@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ridgeline.ir.dispatch import Buffer, Shape
 from ridgeline.ir.dtypes import I32
-from ridgeline.ir.sizes import Size, SizeLike, choose, less, product, size
+from ridgeline.ir.sizes import Size, SizeLike, product, size
 from ridgeline.kernels.builder import Kernel, Value, loop, maximum, minimum, select, when
 from ridgeline.kernels.builder.kernel import coordinates, flat_grid, flat_workgroup
 from ridgeline.kernels.families.family import Launch
@@ -19,7 +19,6 @@ from ridgeline.kernels.tile.scheduler import in_bands
 from ridgeline.targets.gpus import Target
 
 _BAND_ROWS = 2048
-_MOST_SPANNED_COLUMNS = 4096
 
 
 @dataclass(frozen=True)
@@ -58,20 +57,19 @@ class Tile:
 class Tiling:
     """Cuts a problem into tiles of `rows` by `columns`, and K into steps of `depth`.
 
-    Tiles go in bands that are tall enough to share their operands in L2, or `low_band` tiles high
-    where the result is so narrow that a wave of them spans it anyway.
+    Tiles go in bands that are `height` tiles high, or else tall enough to share operands in L2.
     """
 
     problem: GemmProblem
     rows: int
     columns: int
     depth: int
-    low_band: SizeLike | None = None
+    height: SizeLike | None = None
 
     @property
     def groups(self) -> RowGroups | None:
         choice = self.problem.choice
-        return RowGroups(choice, self.rows, self._band) if choice and choice.rows else None
+        return RowGroups(choice, self.rows, self.band) if choice and choice.rows else None
 
     @property
     def count(self) -> Size:
@@ -100,7 +98,8 @@ class Tiling:
             return self._grouped_tile(kernel, self.groups, number)
         down, across = self.problem.m.ceil_div(self.rows), self._across
         split, *batch, place = coordinates(kernel, number, (*self._outer, down * across))
-        row, column = in_bands(kernel, place, down, across, self._height)
+        height = self.band if self.height is None else self.height
+        row, column = in_bands(kernel, place, down, across, height)
         k, steps = self._steps(kernel, split)
         tile = Tile(split, batch, row * self.rows, column * self.columns, k, steps)
         if not (choice := self.problem.choice):
@@ -158,11 +157,5 @@ class Tiling:
         return self.problem.n.ceil_div(self.columns)
 
     @property
-    def _height(self) -> SizeLike:
-        if self.low_band is None:
-            return self._band
-        return choose(less(_MOST_SPANNED_COLUMNS, self.problem.n), self._band, self.low_band)
-
-    @property
-    def _band(self) -> int:
+    def band(self) -> int:
         return max(_BAND_ROWS // self.rows, 1)

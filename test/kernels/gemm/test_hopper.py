@@ -60,7 +60,7 @@ CASES = {
         Contraction("mk,nk->mn", {**RAGGED, "n": 200}, "bf16", "bf16", epilogue="residual"),
         Schedule(128, 120, 2),
     ),
-    "low_bands": (Contraction("mk,nk->mn", {"m": 330, "n": 72, "k": 16}), Schedule(64, 16)),
+    "low_bands": (Contraction("mk,nk->mn", {"m": 330, "n": 72, "k": 520}), Schedule(64, 16)),
     "odd_width": (Contraction("mk,nk->mn", {**RAGGED, "n": 200}), Schedule(64, 120)),
     "fp8": (Contraction("mk,nk->mn", {**RAGGED, "k": 272}, "f8E4M3FN", "bf16"), Schedule(64, 32)),
     "tf32": (Contraction("km,nk->mn", RAGGED, "f32", "f32"), THREADS),

@@ -6,6 +6,7 @@ it, and write the tile through the epilogue.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from operator import mul
 from typing import TypeAlias
@@ -50,6 +51,10 @@ _ALL_READY, _CONSUMERS_READY, _PING_PONG = range(3)
 _NO_STAGE = -1
 # What a thread may hold in accumulators and early reads, leaving room for the epilogue's own.
 _HELD_REGISTERS = 192
+# A wave spans so many columns, so that low bands lose nothing in L2.
+_MOST_SPANNED_COLUMNS = 4096
+# Such tiles' time is their epilogue's. Low bands would keep a workgroup to one column of them.
+_SHORT_K = 512
 
 _Steps: TypeAlias = Iterator[tuple[Value, Value, Value]]
 
@@ -62,8 +67,10 @@ def cluster_tiling(problem: GemmProblem, schedule: HopperSchedule) -> Tiling:
     """
     rows = schedule.tile_m * schedule.cluster_m
     columns = problem.result_columns(schedule.tile_n) * schedule.cluster_n
-    low_band = choose(less(4 * columns, problem.n), 4, 2)
-    return Tiling(problem, rows, columns, step_depth(problem.dtype), low_band)
+    tiling = Tiling(problem, rows, columns, step_depth(problem.dtype))
+    is_low = less(problem.n, _MOST_SPANNED_COLUMNS + 1) * less(_SHORT_K, problem.k)
+    low = choose(less(4 * columns, problem.n), 4, 2)
+    return replace(tiling, height=choose(is_low, low, tiling.band))
 
 
 class _PairLoader(TmaLoader):
