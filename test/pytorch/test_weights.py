@@ -50,6 +50,15 @@ def test_filters_and_batch_norms_share_a_few_launches(monkeypatch):
 
 
 @pytest.mark.sweep
+def test_a_large_depthwise_layer_reads_its_weights_in_runs(monkeypatch):
+    """Fused with their transpose, it would load a sector for each."""
+    model = nn.Sequential(nn.Conv2d(384, 384, 1), nn.Conv2d(384, 384, 7, padding=3, groups=384))
+    _, report = reports(model.half().eval(), (torch.randn(64, 384, 14, 14).half(),), monkeypatch)
+    (window,) = (s for s in report.dispatches if s.kernel == "window" and s.launches)
+    assert "transpose" not in {s.kind for s in report.dispatches if s.merged_into == window.id}
+
+
+@pytest.mark.sweep
 def test_a_decode_step_has_the_same_kernels_and_copies_no_cache(monkeypatch):
     pytest.importorskip("transformers")
     from ridgeline.bench.models.suite import SUITE

@@ -100,7 +100,9 @@ def window_features(
 
 
 def _scattered_bytes(tiling: Tiling, access: Read | Write, request: Request) -> float:
-    """What each element takes of a sector, which it may share within a warp or a thread."""
+    """What each element takes of a sector. Only filters share theirs, in a warp or in one load."""
+    if not tiling.problem.shares_pixels:
+        return SECTOR_BYTES
     strides, element = access.layout.strides, access.buffer.dtype.bytes
     outputs = list(zip(tiling.tile, tiling.counts, strides, strict=False))
     if step := next((tile for tile, _, stride in outputs if stride == 1), None):
