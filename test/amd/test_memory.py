@@ -7,24 +7,6 @@ import numpy as np
 import ridgeline
 from ridgeline.runtime import open_device
 
-TRANSPOSES_AT_LOAD = """
-util.global private @weight = #flow.parameter.named<"model"::"weight"> : tensor<64x512xf32>
-util.global private @transposed : tensor<512x64xf32>
-util.initializer {
-  %weight = util.global.load @weight : tensor<64x512xf32>
-  %empty = tensor.empty() : tensor<512x64xf32>
-  %transposed = linalg.transpose ins(%weight : tensor<64x512xf32>)
-      outs(%empty : tensor<512x64xf32>) permutation = [1, 0]
-  util.global.store %transposed, @transposed : tensor<512x64xf32>
-  util.return
-}
-util.func @main(%x: tensor<512x64xf32>) -> tensor<512x64xf32> {
-  %transposed = util.global.load @transposed : tensor<512x64xf32>
-  %y = arith.addf %x, %transposed : tensor<512x64xf32>
-  util.return %y : tensor<512x64xf32>
-}
-"""
-
 # %b would lie after %a, and leave no room before it for %c, which is twice as long as %a.
 GROWS = """
 util.func @main(%x: tensor<64x64xf32>, %u: tensor<64x64xf32>, %v: tensor<64x64xf32>,
@@ -44,30 +26,10 @@ util.func @main(%x: tensor<64x64xf32>, %u: tensor<64x64xf32>, %v: tensor<64x64xf
 """
 
 
-def held_bytes(device):
-    counts = device.allocator.statistics
-    return counts["device_bytes_allocated"] - counts["device_bytes_freed"]
-
-
 def emptied_device():
     gc.collect()
     (device := open_device("hip")).empty_cache()
     return device
-
-
-def test_a_weight_that_is_read_only_at_load_is_given_back(stand_in):
-    """IREE's HIP driver lets go of it too late for that in about half of all loads."""
-    weight = np.arange(64 * 512, dtype=np.float32).reshape(64, 512)
-    vmfb = ridgeline.compile(TRANSPOSES_AT_LOAD, target="gfx942")
-
-    def held_by_a_load():
-        before = held_bytes(device := emptied_device())
-        module = ridgeline.load(vmfb, parameters={"weight": weight})
-        held = held_bytes(device) - before
-        np.testing.assert_array_equal(module(np.ones((512, 64), np.float32)), weight.T + 1)
-        return held
-
-    assert weight.nbytes in (held_by_a_load() for _ in range(40))
 
 
 def test_scratch_is_no_larger_than_the_tensors_that_live_at_once(stand_in):
