@@ -110,10 +110,8 @@ class Tiling:
 
         So a thread holds the weights of one channel at a time.
         """
-        row, channels = (
-            pixel[: max(self.problem.sliding_axes, default=0)],
-            self.problem.channel_axis,
-        )
+        row = pixel[: max(self.problem.sliding_axes, default=0)]
+        channels = self.problem.channel_axis
         return row if channels is None else (*row, pixel[channels])
 
     @cached_property
@@ -136,8 +134,9 @@ class Tiling:
     def _held_weights(self) -> int:
         """A pixel meets each run with another tap. A row's taps of all channels serve the next."""
         most, rows = max(map(len, self.meetings.values())), self.schedule.rows
-        if self.problem.channel_axis is not None and rows > 1:
-            *_, height, _ = 1, 1, *(self.unrolled_taps[at] for at in self.problem.sliding_axes)
+        sliding = self.problem.sliding_axes
+        if self.problem.channel_axis is not None and rows > 1 and len(sliding) > 1:
+            height = self.unrolled_taps[sliding[-2]]
             most = math.prod(self.unrolled_taps) // height * min(rows, height)
         return most * self.schedule.vector_width * len(self.problem.fold.reads)
 
