@@ -6,7 +6,7 @@ small tensors that live long cut the memory into gaps that are too short for the
 
 from iree.compiler import ir
 
-from ridgeline.passes.analysis.handles import definer, operand_groups
+from ridgeline.passes.analysis.handles import constant_integer, operand_groups
 from ridgeline.passes.analysis.sites import host_functions
 from ridgeline.passes.options import Options
 
@@ -28,16 +28,11 @@ def _sort_slices(pack: ir.Operation) -> None:
     base, sizes = operand_groups(pack)
     ends, (_, *offsets) = list(pack.attributes["lifetime_intervals"]), pack.results
     uses = [[(use.owner, use.operand_number) for use in offset.uses] for offset in offsets]
-    order = sorted(range(len(sizes)), key=lambda at: -_static_bytes(sizes[at]))
+    # IREE packs the dynamic ones apart, and they keep their order.
+    order = sorted(range(len(sizes)), key=lambda at: -(constant_integer(sizes[at]) or 0))
     for new, old in enumerate(order):
         pack.operands[len(base) + new] = sizes[old]
         for user, position in uses[old]:
             user.operands[position] = offsets[new]
     lifetimes = [end for old in order for end in ends[2 * old : 2 * old + 2]]
     pack.attributes["lifetime_intervals"] = ir.ArrayAttr.get(lifetimes, pack.context)
-
-
-def _static_bytes(size: ir.Value) -> int:
-    """IREE packs the dynamic ones apart, and they keep their order."""
-    op = definer(size)
-    return int(op.attributes["value"].value) if op and op.name == "arith.constant" else 0

@@ -189,9 +189,13 @@ class Expression:
         return tuple(dict.fromkeys(write.buffer for write in self.writes))
 
     @property
+    def gathers(self) -> list[Gather]:
+        return [step for step in self.steps if isinstance(step, Gather)]
+
+    @property
     def read_buffers(self) -> tuple[Buffer, ...]:
         """Those that are only read."""
-        gathered = (step.view.buffer for step in self.steps if isinstance(step, Gather))
+        gathered = (step.view.buffer for step in self.gathers)
         buffers = dict.fromkeys((*(read.buffer for read in self.reads), *gathered))
         return tuple(buffer for buffer in buffers if buffer not in self.written_buffers)
 

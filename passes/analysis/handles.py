@@ -19,6 +19,12 @@ def definer(value: ir.Value) -> ir.Operation | None:
     return None if isinstance(owner, ir.Block) else owner.operation
 
 
+def constant_integer(value: ir.Value) -> int | None:
+    """The number, if an `arith.constant` gives this index or integer."""
+    op = definer(value)
+    return op.attributes["value"].value if op and op.name == "arith.constant" else None
+
+
 def block_of(value: ir.Value) -> ir.Block:
     owner = value.owner
     return owner if isinstance(owner, ir.Block) else owner.operation.block

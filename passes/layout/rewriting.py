@@ -9,7 +9,13 @@ from iree.compiler.dialects import linalg, tensor
 
 from ridgeline.ir.dtypes import INDEX
 from ridgeline.kernels.builder.values import constant
-from ridgeline.passes.analysis.handles import DYNAMIC, definer, descendants, is_tensor
+from ridgeline.passes.analysis.handles import (
+    DYNAMIC,
+    constant_integer,
+    definer,
+    descendants,
+    is_tensor,
+)
 from ridgeline.passes.frontend.nests import Indexed, extent, kept_apart, nest
 from ridgeline.passes.layout import axes
 from ridgeline.passes.layout.axes import Order
@@ -54,7 +60,11 @@ class _Rewriter:
         held = self._rebuilt.get(operands[0]) if operands else None
         if held and op.name == "tensor.extract":
             _set_operands(op, [held.value, *_permuted(operands[1:], held.loops)])
-        elif held and op.name == "tensor.dim" and (axis := _literal(operands[1])) in held.loops:
+        elif (
+            held
+            and op.name == "tensor.dim"
+            and (axis := constant_integer(operands[1])) in held.loops
+        ):
             _set_operands(op, [held.value, constant(held.loops.index(axis), INDEX).ir])
         else:
             for at, value in enumerate(operands):
@@ -188,11 +198,6 @@ def _permuted(items: Sequence[T], order: Sequence[int]) -> list[T]:
 
 def _declared(value: ir.Value) -> Order:
     return tuple(range(value.type.rank))
-
-
-def _literal(value: ir.Value) -> int | None:
-    op = definer(value)
-    return op.attributes["value"].value if op and op.name == "arith.constant" else None
 
 
 def _i64(number: int) -> ir.Attribute:

@@ -14,7 +14,7 @@ from ridgeline.ir.dispatch import Buffer, Dispatch, Load, Opaque, Shape, Store
 from ridgeline.ir.dtypes import DType
 from ridgeline.ir.sizes import Size, total
 from ridgeline.kernels.expression.fusion import axes, fuse_tensor
-from ridgeline.kernels.expression.steps import Expression, Gather
+from ridgeline.kernels.expression.steps import Expression
 from ridgeline.kernels.families.family import OpForm
 from ridgeline.kernels.families.parts import storing
 from ridgeline.kernels.families.rowwise import fuse_results, ops_named
@@ -51,7 +51,7 @@ class Operand:
     def element_bytes(self) -> int:
         """Those that are read for each step along its last axis."""
         moving = (read.dtype for read in self.expression.reads if read.layout.strides[-1] != 0)
-        gathered = (step.dtype for step in self.expression.steps if isinstance(step, Gather))
+        gathered = (step.dtype for step in self.expression.gathers)
         return sum(dtype.bytes for dtype in (*moving, *gathered))
 
 

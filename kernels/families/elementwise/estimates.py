@@ -46,7 +46,7 @@ def elementwise_features(
             instructions=points * per_point,
             cached_bytes=0 if s.is_tiled else points * transposed * SECTOR_BYTES,
             own_instructions=own_points * per_point,
-            waits=1 + (problem.gathers > 0),
+            waits=1 + bool(expression.gathers),
             meets=s.is_tiled,
             traits={
                 "fill": points / slots,

@@ -207,7 +207,7 @@ def _streaming(problem: ElementwiseProblem, target: Target) -> ElementwiseSchedu
     if problem.interpolates and target.backend == "cuda":
         # Finding the rows costs as much as a run does, so a thread takes more of them.
         is_long = lines.length.high > _SHORT_LINE_RUNS * schedule.vector_width
-        has_room = problem.gathers * _MOST_UNROLL <= _MOST_LOOKUPS
+        has_room = len(problem.expression.gathers) * _MOST_UNROLL <= _MOST_LOOKUPS
         unroll = _MOST_UNROLL if is_long and has_room else 2
         return replace(schedule, threads=_THREADS // 2, unroll=unroll)
     # A thread that is often busy, or waiting for an index, needs twice as much in flight.
@@ -215,7 +215,7 @@ def _streaming(problem: ElementwiseProblem, target: Target) -> ElementwiseSchedu
     loads = problem.streams[: -len(problem.expression.writes)]
     fills = (WIDEST_ACCESS_BYTES // n for elements, n in loads if elements == problem.points)
     filling = min(points, min(fills, default=1)) // schedule.vector_width
-    unroll = max(filling, 2 if problem.gathers or is_busy else 1)
+    unroll = max(filling, 2 if problem.expression.gathers or is_busy else 1)
     return replace(schedule, unroll=min(unroll, _MOST_UNROLL))
 
 

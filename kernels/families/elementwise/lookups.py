@@ -9,25 +9,21 @@ from ridgeline.ir.dispatch import Shape
 from ridgeline.ir.indexing import Domain
 from ridgeline.ir.sizes import Size, size
 from ridgeline.kernels.expression.simplification import simplified
-from ridgeline.kernels.expression.steps import Expression, Gather, Position
+from ridgeline.kernels.expression.steps import Expression, Position
 
 _DIVISIONS = ("arith.divsi", "arith.remsi")
 
 
 def with_runs_exposed(shape: Shape, expression: Expression) -> tuple[Shape, Expression]:
     """The same work, unchanged unless a gather of elements becomes one of runs, or a read."""
-    if not _gathers(expression) or takes_runs(expression):
+    if not expression.gathers or takes_runs(expression):
         return shape, expression
     extents, simpler = shape, simplified(expression, Domain(shape))
     while split := _division(extents, simpler):
         extents, simpler = _split(extents, simpler, *split)
         simpler = simplified(simpler, Domain(extents))
-    gains = takes_runs(simpler) or len(_gathers(simpler)) < len(_gathers(expression))
+    gains = takes_runs(simpler) or len(simpler.gathers) < len(expression.gathers)
     return (extents, simpler) if gains else (shape, expression)
-
-
-def _gathers(expression: Expression) -> list[Gather]:
-    return [step for step in expression.steps if isinstance(step, Gather)]
 
 
 def takes_runs(expression: Expression) -> bool:
@@ -37,7 +33,7 @@ def takes_runs(expression: Expression) -> bool:
     return any(
         isinstance(index := steps[step.operands[-1]], Position)
         and index.layout.strides == along_rows
-        for step in _gathers(expression)
+        for step in expression.gathers
         if step.operands and step.view.strides[-1] == 1
     )
 

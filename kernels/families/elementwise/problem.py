@@ -66,12 +66,8 @@ class ElementwiseProblem:
         return row_bytes >= _LONG_ROW_BYTES and takes_runs(self.expression)
 
     @property
-    def gathers(self) -> int:
-        return sum(isinstance(step, Gather) for step in self.expression.steps)
-
-    @property
     def interpolates(self) -> bool:
-        return self.looks_up_rows and self.gathers in _NEIGHBOURS
+        return self.looks_up_rows and len(self.expression.gathers) in _NEIGHBOURS
 
     @cached_property
     def line_axes(self) -> range:

@@ -54,7 +54,7 @@ class ChosenProduct:
 def find_choice(
     factors: Sequence[Factor], extents: Shape, reduced: Collection[int]
 ) -> ChosenProduct | None:
-    if not any(isinstance(step, Gather) for each in factors for step in each.expression.steps):
+    if not any(each.expression.gathers for each in factors):
         return None
     steps = Simplifier(Domain(extents))
     guard, roots = _unguarded(steps, [steps.copy(f.expression, f.step) for f in factors])

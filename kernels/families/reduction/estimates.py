@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from ridgeline.ir.bodies import Apply
-from ridgeline.kernels.expression.steps import Gather
 from ridgeline.kernels.families.estimates import Features, instructions_per_us
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.memory_bound import Streaming, Work, work_features
@@ -25,8 +24,7 @@ _EXPOSED_SHARE = 0.5
 
 
 def reduction_estimator(problem: ReductionProblem) -> Streaming:
-    gathers = any(isinstance(step, Gather) for step in problem.expression.steps)
-    return _GATHERING if gathers else _PLAIN
+    return _GATHERING if problem.expression.gathers else _PLAIN
 
 
 def reduction_features(

@@ -14,7 +14,7 @@ from ridgeline.ir.padding import has_gaps
 from ridgeline.ir.sizes import size
 from ridgeline.ir.windows import WindowAxis
 from ridgeline.kernels.expression.fusion import Fuser, axes, indices_in
-from ridgeline.kernels.expression.steps import Expression, Gather, Placeholder
+from ridgeline.kernels.expression.steps import Expression, Placeholder
 from ridgeline.kernels.families.epilogues import fuse_epilogue
 from ridgeline.kernels.families.factors import Factor
 from ridgeline.kernels.families.sliding import Image, Slide, find_image, only_reduction
@@ -86,7 +86,7 @@ def _arrange(dispatch: Dispatch, nest: LoopNest, image: Image, others: list[int]
     fuser = Fuser(dispatch, rank + len(others))
     pixel = fuser.element(image.source, axes(*range(rank)))
     pixels = Factor(fuser.finish(), pixel).narrowings()[-1 if image.is_padded_exactly else 0]
-    if any(isinstance(step, Gather) for step in pixels.expression.steps):
+    if pixels.expression.gathers:
         raise Declined("it gathers the image that it slides over")
     broadcast = (WindowAxis(nest.extents[loop], nest.extents[loop], size(0)) for loop in others)
     slides = [*image.slides, *map(Slide, broadcast, others, [None] * len(others))]
