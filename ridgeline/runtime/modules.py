@@ -52,9 +52,6 @@ class Module:
         programs = programs or [vmfb.program]
         initialize = partial(_initialize, vmfb, device, indices, programs)
         self._context = Context(vmfb, device, programs[-1], initialize)
-        if indices:
-            # A weight that was only transposed or converted at load would stay in IREE's cache.
-            device.empty_cache()
         self._blocking = blocking
         self._residents = (
             _residents(vmfb, device, self._context) if replay else "replay=False was passed"
