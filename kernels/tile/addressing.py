@@ -136,6 +136,8 @@ class Windows:
         reach = total((axis.last - axis.start + 1) * pitch for axis, pitch in spans)
         self._index = index_type(reach + share.source.matrix.buffer.elements)
         self._rows = {row: self._row(row) for row in dict.fromkeys(row for row, _ in share.places)}
+        if self._index == I64 and index_type(window.spread(share.tile.rows)) == I32:
+            self._narrow_offsets()
 
     def pieces(self, down: Operand, along_k: Operand) -> list[Piece]:
         assert isinstance(down, int) and not down
@@ -147,6 +149,12 @@ class Windows:
             exists = (margins + moves) & self._margins.guards == guards
             pieces.append(Piece(address + offset.to(I64) * share.tile.element_bytes, exists))
         return pieces
+
+    def _narrow_offsets(self) -> None:
+        """Counts them from the first row's. In 64 bits, those of a tall tile would spill."""
+        first, _ = self._rows[0]
+        self._matrix += first * self._share.tile.element_bytes
+        self._rows = {row: ((at - first).to(I32), rest) for row, (at, rest) in self._rows.items()}
 
     def _row(self, row: int) -> tuple[Value, Value]:
         """Its offset and margins. The last stands in for those beyond it, which are not stored."""

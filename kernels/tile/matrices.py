@@ -26,6 +26,13 @@ class Window:
     pitches: Shape
     channels: int
 
+    def spread(self, rows: int) -> int:
+        """How far apart the starts of so many neighbouring rows can lie."""
+        outer, *inner = (axis.outputs for axis in self.axes)
+        crossed = min(rows // max(product(inner).low, 1) + 1, outer.high)
+        steps = zip((crossed, *(each.high for each in inner)), self.axes, self.pitches, strict=True)
+        return sum(n * axis.stride * max(pitch.high, -pitch.low) for n, axis, pitch in steps)
+
 
 @dataclass(frozen=True)
 class Formula:

@@ -88,11 +88,14 @@ class WarpStore:
         self._ahead = max(spare_registers // self._read_registers, 0)
 
     def begin(self, tile: EpilogueTile) -> list[Subtile]:
-        """Cuts up the warp's rows, and prefetches what fits of the epilogue's other operands."""
+        """Cuts up the warp's rows, and prefetches what fits of the epilogue's other operands.
+
+        Subtiles of the same columns follow one another, or what they share would be held and spill.
+        """
         subtiles = [
             self._subtile(tile, block, column, width)
-            for block in range(len(self.rows) // 2)
             for column, width in _cut(self.columns.layout.extent, self._width)
+            for block in range(len(self.rows) // 2)
         ]
         for subtile in subtiles[: self._ahead]:
             self._prefetch(subtile)

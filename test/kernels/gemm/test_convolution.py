@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from ridgeline.ir.sizes import size
+from ridgeline.ir.windows import WindowAxis
+from ridgeline.kernels.tile.matrices import Window
 from ridgeline.measure.operators.convolution import Conv
 from ridgeline.tuning.planning import compile_tunables, plan_tuning
 from support.interpreting import Interpreted, InterpretedProblems
@@ -53,6 +56,24 @@ def test_nothing_is_copied_first(hopper, name):
 @pytest.mark.parametrize(("size", "height"), [(1, 1), (13, 4)])
 def test_an_image_of_dynamic_size(portable, size, height):
     assert len(portable.assert_right("dynamic", size=size, height=height)) == 1
+
+
+def test_a_dynamic_batch_whose_tiles_span_images():
+    problem = replace(SMALL, channels=4, stride=2, dynamic="batch")
+    InterpretedProblems({"f": problem}, "h100", without="window").assert_right("f", batch=23)
+
+
+@pytest.mark.parametrize("rows", [1, 7, 15, 16, 64, 500])
+def test_the_spread_of_a_tile_bounds_its_offsets(rows):
+    outputs, strides, pitches = (9, 3, 5), (1, 2, 3), (200, -30, 2)
+    axes = [
+        WindowAxis(size(99), size(n), size(0), stride=s)
+        for n, s in zip(outputs, strides, strict=True)
+    ]
+    offsets = np.indices(outputs).reshape(3, -1).T @ np.multiply(strides, pitches)
+    widest = max(np.ptp(offsets[first : first + rows]) for first in range(len(offsets)))
+    spread = Window(tuple(axes), tuple(map(size, pitches)), 2).spread(rows)
+    assert widest <= spread <= widest + 3 * pitches[0]
 
 
 @pytest.mark.sweep

@@ -22,13 +22,10 @@ from ridgeline.kernels.families.gemm.hopper.schedule import (
     step_depth,
 )
 from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
-from ridgeline.kernels.hardware.nvidia.synchronization import WARPGROUP
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
 # Beyond the one that any op counts.
 _DIVISION_OPS = 5
-# A thread's accumulators times the epilogue's reads. With 1150, one took 2.5 times as long.
-_MOST_HELD = 900
 
 
 @dataclass(frozen=True)
@@ -127,8 +124,6 @@ class HopperEstimator(Estimator):
         moves = 1 + self.read_instructions * f.epilogue_reads
         moves = moves + self.scalar_store_instructions * (f.has_scalar_stores + f.swap)
         finishing = accumulators * (arithmetic + moves) * self.instruction_us
-        held = accumulators / np.where(f.ping_pong, 1, f.consumers) / WARPGROUP * f.epilogue_reads
-        finishing = finishing * np.clip(held / _MOST_HELD, 1, 1.4) ** 4
         loaded = np.maximum(products, f.epilogue_reads * self.read_latency_us)
         # Workgroups that share a multiprocessor overlap like ping-pong consumers.
         whole, overlap = loaded + finishing + self.tile_us, np.where(f.ping_pong, 2, f.occupancy)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from operator import mul
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import F32, FP8, I1, I32
@@ -49,14 +49,21 @@ MAPS_PER_WORKGROUP = 3
 # Named barriers. Each consumer has one of its own, from `_PING_PONG` on.
 _ALL_READY, _CONSUMERS_READY, _PING_PONG = range(3)
 _NO_STAGE = -1
-# What a thread may hold in accumulators and early reads, leaving room for the epilogue's own.
-_HELD_REGISTERS = 192
+# What a thread may hold in accumulators and early reads, and the room that the epilogue needs too.
+_HELD_REGISTERS, _EPILOGUE_REGISTERS = 192, 24
+# A producer's thread keeps the place of each of its rows of a window.
+_MANY_ROWS = 16
 # A wave spans so many columns, so that low bands lose nothing in L2.
 _MOST_SPANNED_COLUMNS = 4096
 # Such tiles' time is their epilogue's. Low bands would keep a workgroup to one column of them.
 _SHORT_K = 512
 
 _Steps: TypeAlias = Iterator[tuple[Value, Value, Value]]
+
+
+class _Registers(NamedTuple):
+    producer: int
+    consumer: int
 
 
 def cluster_tiling(problem: GemmProblem, schedule: HopperSchedule) -> Tiling:
@@ -140,6 +147,7 @@ class HopperGemmKernel:
                     )
             result_map = c_map if by_tma != 0 else None
         self.copied = [operand for operand in range(2) if operand not in self.tma_loaders]
+        held = min(_HELD_REGISTERS, self._registers.consumer - _EPILOGUE_REGISTERS)
         own_slots = (self.warp - 4) * (layout.slots_per_warp * STAGING_SLOT_BYTES)
         self.store = WarpStore(
             kernel,
@@ -150,7 +158,7 @@ class HopperGemmKernel:
             slot_count=layout.slots_per_warp,
             map=result_map,
             by_tma=by_tma * int(schedule.tma),
-            spare_registers=_HELD_REGISTERS // schedule.occupancy - schedule.accumulators,
+            spare_registers=held // schedule.occupancy - schedule.accumulators,
         )
 
     def emit(self) -> None:
@@ -161,7 +169,7 @@ class HopperGemmKernel:
 
     def _produce(self) -> None:
         if self._reallocates_registers:
-            sync.dealloc_registers(72 if self.copied else 40)
+            sync.dealloc_registers(self._registers.producer)
         if self.copied:
             self._load_by_threads()
             return
@@ -234,7 +242,7 @@ class HopperGemmKernel:
         self._start_ring()
         self._sync_after_setup()
         if self._reallocates_registers:
-            sync.alloc_registers(216 if self.copied else 232)
+            sync.alloc_registers(self._registers.consumer)
         step, store = Variable(constant(0)), self.store
         for iteration, tile in self._tile_iterations(carry=[step, store.subtiles_sent]):
             is_mine = iteration.number % 2 == self.consumer
@@ -432,3 +440,14 @@ class HopperGemmKernel:
     def _reallocates_registers(self) -> bool:
         """Three warpgroups start with 168 registers a thread, which large tiles outgrow."""
         return self.schedule.consumers == 2
+
+    @property
+    def _registers(self) -> _Registers:
+        """Of a thread, once they are reallocated."""
+        has_many_rows = any(
+            source.matrix.window and tile.rows // source.alignment_bytes >= _MANY_ROWS
+            for source, tile in zip(self.sources, self.tiles, strict=True)
+        )
+        if has_many_rows and self._reallocates_registers and self.schedule.accumulators <= 128:
+            return _Registers(120, 192)
+        return _Registers(72, 216) if self.copied else _Registers(40, 232)
