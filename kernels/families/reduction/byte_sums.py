@@ -1,31 +1,64 @@
-"""Sums of bytes along a row, which NVIDIA widens and adds four at a time."""
+"""Sums of bytes, which NVIDIA widens and adds in one instruction: along a row, four at a time."""
+
+from itertools import product
 
 from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dtypes import I8, I32, I64
-from ridgeline.kernels.builder import Value, constant, maximum, minimum
+from ridgeline.kernels.builder import Value, constant, from_elements, maximum, minimum, select
 from ridgeline.kernels.families.reduction.all_reduce import Reducer
+from ridgeline.kernels.families.reduction.problem import ReductionProblem
 from ridgeline.kernels.families.reduction.slots import Slot
 from ridgeline.kernels.hardware.nvidia.ptx import ptx
+from ridgeline.kernels.tile.collectives import State, either
+from ridgeline.targets.gpus import Target
 
 _SIGNEDNESS = {"arith.extsi": "s32", "arith.extui": "u32"}
 _ONES = 0x01010101
 
 
-def byte_sum(reducer: Reducer, slot: Slot) -> Value | None:
-    """The total of the slot's fresh terms, if they are bytes that come in words."""
+def sums_bytes(problem: ReductionProblem, target: Target) -> bool:
+    """Whether this is all that its passes do."""
+    reducers = (Reducer(problem.expression, reductions) for reductions in problem.passes)
+    return target.backend == "cuda" and all(map(_widened_byte, reducers))
+
+
+def add_bytes(reducer: Reducer, state: State, slot: Slot) -> State | None:
+    """`state` with the slot's fresh terms, if they are bytes that come in words."""
     geometry, term = slot.geometry, _widened_byte(reducer)
     in_words = (slot.vector_width or 1) % I32.bytes == 0 and not geometry.schedule.staged
-    is_along = not geometry.problem.is_column_reduction
-    if not (term and in_words and is_along and geometry.target.backend == "cuda"):
+    is_column = geometry.problem.is_column_reduction
+    # Overlapping columns have no registers to spare.
+    has_room = not (is_column and geometry.schedule.overlap)
+    if not (term and in_words and has_room and geometry.target.backend == "cuda"):
         return None
     words = slot.value(term.operands[0]).broadcast(slot.vector_width).bitcast(I32)
+    kind = _SIGNEDNESS[term.name]
+    if is_column:
+        return [_down_columns(state[0], words, slot.present, kind)]
+    total = _along_row(words, slot.stale, kind)
+    return either(slot.present, reducer.merge(state, [total]), state)
+
+
+def _along_row(words: Value, stale: Value | None, kind: str) -> Value:
     total = constant(0)
     for number, word in enumerate(words.elements()):
         weights = constant(_ONES, I64)
-        if slot.stale is not None:
-            weights <<= minimum(maximum(slot.stale - number * I32.bytes, 0), I32.bytes) * I8.bits
-        total = _dot(word, weights.to(I32), total, _SIGNEDNESS[term.name])
+        if stale is not None:
+            weights <<= minimum(maximum(stale - number * I32.bytes, 0), I32.bytes) * I8.bits
+        total = _dot(word, weights.to(I32), total, kind)
     return total
+
+
+def _down_columns(sums: Value, words: Value, present: Value | None, kind: str) -> Value:
+    """Weights with a single 1 pick out each byte."""
+    words = words if present is None else select(present, words, 0)
+    places = product(words.elements(), range(0, I32.bits, I8.bits))
+    return from_elements(
+        [
+            _dot(word, constant(1 << bit), total, kind)
+            for (word, bit), total in zip(places, sums.elements(), strict=True)
+        ]
+    )
 
 
 def _widened_byte(reducer: Reducer) -> Apply | None:

@@ -12,8 +12,8 @@ from ridgeline.kernels.builder import Kernel, Value, assign, loop, select, value
 from ridgeline.kernels.expression.numerics import widen
 from ridgeline.kernels.families.family import Launch, scratch_buffer
 from ridgeline.kernels.families.reduction.all_reduce import Reducer, Stretch, state_types
-from ridgeline.kernels.families.reduction.byte_sums import byte_sum
-from ridgeline.kernels.families.reduction.schedule import Geometry, power_of_two_above
+from ridgeline.kernels.families.reduction.byte_sums import add_bytes
+from ridgeline.kernels.families.reduction.schedule import MOST_THREADS, Geometry, power_of_two_above
 from ridgeline.kernels.families.reduction.slots import Slot
 from ridgeline.kernels.families.reduction.traversal import Traversal, row_grid, traversals
 from ridgeline.kernels.tile.collectives import State, either
@@ -217,8 +217,8 @@ def _reduce_row(traversal: Traversal, reducer: Reducer) -> State:
 
 
 def _accumulate(traversal: Traversal, reducer: Reducer, state: State, slot: Slot) -> State:
-    if (total := byte_sum(reducer, slot)) is not None:
-        return either(slot.present, reducer.merge(state, [total]), state)
+    if (summed := add_bytes(reducer, state, slot)) is not None:
+        return summed
     terms = [widen(slot.value(term)).broadcast(slot.vector_width) for term in reducer.terms]
     points: list[Stretch] = [(terms, None)]
     if traversal.state_width is None:
@@ -233,11 +233,12 @@ def _finishing(geometry: Geometry, partials: Size) -> Geometry:
         return geometry
     # Neighbouring groups share sectors, unless that would leave units idle.
     has_many_rows = problem.rows.high > geometry.target.compute_units
-    most = _FINISHING_THREADS // (8 if problem.is_column_reduction and has_many_rows else 1)
+    groups = 8 if problem.is_column_reduction and has_many_rows else 1
+    # A dynamic count's bound is seldom reached.
+    most = _FINISHING_THREADS if partials.static is None else MOST_THREADS
     wanted = size(partials.high).ceil_div(_PARTIALS_IN_FLIGHT)
-    threads = power_of_two_above(wanted, 1 << (most.bit_length() - 1)).high
-    schedule = replace(
-        geometry.schedule, threads=_FINISHING_THREADS, threads_per_row=threads, vector_width=1
-    )
+    per_row = power_of_two_above(wanted, most // groups).high
+    threads = max(per_row * groups, _FINISHING_THREADS)
+    schedule = replace(geometry.schedule, threads=threads, threads_per_row=per_row, vector_width=1)
     schedule = replace(schedule, split=False, overlap=False, bundled=False, occupancy=0)
     return replace(geometry, schedule=schedule)

@@ -12,6 +12,7 @@ from ridgeline.kernels.families.family import (
     Variant,
     first_that_applies,
 )
+from ridgeline.kernels.families.reduction.byte_sums import sums_bytes
 from ridgeline.kernels.families.reduction.problem import ReductionProblem
 from ridgeline.kernels.families.reduction.schedule import (
     FITTED,
@@ -356,14 +357,23 @@ class _Chooser:
         return less(0, is_starved * is_long * can_split + must_split)
 
     def _base(self, width: int) -> ReductionSchedule:
+        overlap = self._needs_overlap(width)
+        # Bytes stay packed until they are added, which leaves registers for twice the loads.
+        is_packed = self._sums_static_byte_columns and not overlap
         return ReductionSchedule(
             min(_THREADS, self.most_threads(width)),
             FITTED,
             width,
-            self._vectors(width, _STREAMED_BYTES),
+            self._vectors(width, _STREAMED_BYTES * (2 if is_packed else 1)),
             *_VALUES_PER_THREAD[self.target.backend],
-            overlap=self._needs_overlap(width),
+            overlap=overlap,
         )
+
+    @property
+    def _sums_static_byte_columns(self) -> bool:
+        problem = self.problem
+        is_static = (problem.rows * problem.length).static is not None
+        return is_static and problem.is_column_reduction and sums_bytes(problem, self.target)
 
     def _vectors(self, width: int, thread_bytes: int) -> int:
         return min(thread_bytes // (width * self.problem.element_bytes), 16)

@@ -81,13 +81,15 @@ def test_a_thread_takes_several_tiny_rows(target, variants):
     assert all(schedule.staged for schedule in ran)
 
 
-def test_unsigned_bytes_are_summed_as_such(target):
-    code = Function({"m": 3, "n": 1001}, "")
-    add = ["%wide = arith.extui %in0 : i8 to i32", "%sum = arith.addi %wide, %out : i32"]
-    totals = code.generic([code.argument("mn", I8)], code.zeros("m", I32), add)
-    rows = np.random.default_rng(0).integers(0, 256, (3, 1001), np.uint8)
-    (result,) = Interpreted(code.finish("f", totals), target).run("f", rows.view(np.int8))
-    assert np.array_equal(result, rows.sum(axis=1))
+@pytest.mark.parametrize(("shape", "axis"), [((3, 1001), 1), ((1001, 48), 0)])
+@pytest.mark.parametrize(("widen", "dtype"), [("extui", np.uint8), ("extsi", np.int8)])
+def test_bytes_are_summed_with_their_own_sign(shape, axis, widen, dtype, target):
+    code = Function(dict(zip("mn", shape, strict=True)), "")
+    add = [f"%wide = arith.{widen} %in0 : i8 to i32", "%sum = arith.addi %wide, %out : i32"]
+    totals = code.generic([code.argument("mn", I8)], code.zeros("nm"[axis], I32), add)
+    matrix = np.random.default_rng(0).integers(-128, 128, shape, np.int8)
+    (result,) = Interpreted(code.finish("f", totals), target).run("f", matrix)
+    assert np.array_equal(result, matrix.view(dtype).sum(axis))
 
 
 @pytest.mark.parametrize(("precision", "width"), [("i8", 16), ("bf16", 8)])
