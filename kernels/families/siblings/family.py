@@ -5,7 +5,7 @@ The projections of Q, K and V are such siblings. Each reads its own weights wher
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from ridgeline.errors import Declined
@@ -102,9 +102,10 @@ class Siblings(Family[Sequence[Sibling], Schedule], Generic[Schedule]):
         return self._family.estimator(problem[0].problem) if self._is_persistent else IN_PARTS
 
     def preferred(self, problem: Sequence[Sibling], request: Request) -> Iterator[Schedule]:
-        """What the largest sibling would get alone, and then its other schedules by their times."""
+        """The largest sibling's own choice, and then its other schedules by their times."""
         family, largest = self._family, problem[0].problem
-        yield expected_variant(choose_variants(family, largest, request), request).schedule
+        own = request if self._is_persistent else _on_its_share(problem, request)
+        yield expected_variant(choose_variants(family, largest, own), own).schedule
         yield from by_time(family, largest, family.schedules(largest, request.target), request)
 
     def problem_of(self, part: Dispatch, request: Request) -> object:
@@ -125,6 +126,13 @@ class Siblings(Family[Sequence[Sibling], Schedule], Generic[Schedule]):
         if self._is_persistent and launch.occupancy:
             most = target.compute_units * launch.occupancy
         return launch.workgroups.high <= most
+
+
+def _on_its_share(siblings: Sequence[Sibling], request: Request) -> Request:
+    """Rules spread a small problem thinly to fill the chip, but the first has only a part of it."""
+    moved, target = [max(request.expected(each.bytes), 1) for each in siblings], request.target
+    units = max(target.compute_units * moved[0] // sum(moved), 1)
+    return replace(request, target=replace(target, compute_units=units))
 
 
 def _bytes(dispatch: Dispatch) -> Size:

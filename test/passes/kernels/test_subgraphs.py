@@ -210,3 +210,15 @@ def test_weights_that_exceed_the_cache_are_read_at_the_speed_of_memory():
         return report.dispatches[0].time_us
 
     assert first_gemm_us(1) < first_gemm_us(2)
+
+
+def test_siblings_that_fill_the_chip_together_share_rows_among_fewer_threads():
+    def threads_per_row(widths):
+        f = Function()
+        x = f.argument(64)
+        text = f.text("main", [f.linear(x, width) for width in widths])
+        entries = compile_to_flow(text, target="h100")[1].dispatches
+        (entry,) = (each for each in entries if each.merged_into is None)
+        return entry.schedule["threads_per_row"]
+
+    assert threads_per_row(range(2044, 2048)) < threads_per_row([2047])
