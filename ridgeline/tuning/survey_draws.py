@@ -88,6 +88,13 @@ def static_gemm(random: Random) -> _Drawn:
     return "gemm", {**_plain(random), **options}, _ONCE
 
 
+def small_batch(random: Random) -> _Drawn:
+    """About one wave of tiles, where the choice of a tile matters most."""
+    layer = _transformer(random) | {"m": _rows(random, 8, 1024)}
+    epilogue = random.choice(["none", "none", "bias", "residual"])
+    return "gemm", {**layer, "precision": random.choice(_HALVES), "epilogue": epilogue}, _ONCE
+
+
 def odd_gemm(random: Random) -> _Drawn:
     """Its rows do not start on 4 bytes."""
     layer = random.choice([_transformer, _diode, _diode, _weight_gradient])(random)

@@ -46,6 +46,7 @@ STUDIES = {
     "linear layer": Study(draws.linear_layer, 12, 3, _BOTH),
     "feed-forward": Study(draws.feed_forward, 12, share=3),
     "static gemm": Study(draws.static_gemm, 6, 4, _BOTH),
+    "small batch": Study(draws.small_batch, 14, 3, _BOTH),
     "odd gemm": Study(draws.odd_gemm, 12, 2, _BOTH),
     "few rows": Study(draws.few_rows, 12, 3, _BOTH),
     "quantised": Study(draws.quantised, 10, 3, _COLD),
