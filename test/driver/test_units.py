@@ -114,13 +114,13 @@ def test_a_second_compilation_neither_searches_nor_generates(cache, work):
         (layers(3, 48), "h100", []),
         (layers(2, 48), "a100", []),
         (layers(2, 48), "h100", ["--iree-cuda-target-features=+ptx84"]),
-        (layers(2, 48), "h100", ["--iree-scheduling-optimize-bindings=false"]),
+        (layers(2), "h100", ["--iree-scheduling-optimize-bindings=false"]),
         (layers(2, 48), "h100", ["--ridge-kernels=off"]),
     ],
     ids=["body", "offsets", "target", "features", "abi", "options"],
 )
 def test_what_shapes_the_code_is_in_the_key(source, target, flags, cache, monkeypatch):
-    before = ridgeline.compile(layers(2, 48), target="h100").vmfb
+    before = ridgeline.compile(source if flags else layers(2, 48), target="h100").vmfb
     cached = ridgeline.compile(source, target=target, flags=flags).vmfb
     monkeypatch.setenv("RIDGELINE_CACHE", "off")
     assert cached == ridgeline.compile(source, target=target, flags=flags).vmfb
