@@ -17,7 +17,7 @@ _ONES = 0x01010101
 
 
 def sums_bytes(problem: ReductionProblem, target: Target) -> bool:
-    """Whether this is all that its passes do."""
+    """Whether each of its passes is such a sum."""
     reducers = (Reducer(problem.expression, reductions) for reductions in problem.passes)
     return target.backend == "cuda" and all(map(_widened_byte, reducers))
 

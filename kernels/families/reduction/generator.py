@@ -234,8 +234,9 @@ def _finishing(geometry: Geometry, partials: Size) -> Geometry:
     # Neighbouring groups share sectors, unless that would leave units idle.
     has_many_rows = problem.rows.high > geometry.target.compute_units
     groups = 8 if problem.is_column_reduction and has_many_rows else 1
-    # A dynamic count's bound is seldom reached.
-    most = _FINISHING_THREADS if partials.static is None else MOST_THREADS
+    # A dynamic count's bound is seldom reached, and many states would outgrow shared memory.
+    may_grow = partials.static is not None and len(problem.terms) == 1
+    most = MOST_THREADS if may_grow else _FINISHING_THREADS
     wanted = size(partials.high).ceil_div(_PARTIALS_IN_FLIGHT)
     per_row = power_of_two_above(wanted, most // groups).high
     threads = max(per_row * groups, _FINISHING_THREADS)
