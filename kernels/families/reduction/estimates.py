@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from ridgeline.ir.bodies import Apply
-from ridgeline.ir.sizes import product
 from ridgeline.kernels.families.estimates import Features, instructions_per_us
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.memory_bound import Streaming, Work, work_features
@@ -34,9 +33,7 @@ def reduction_features(
     expected, target = request.expected, request.target
     moved = [expected(problem.bytes_of(stream)) for stream in problem.streams]
     written = sum(moved[-len(problem.expression.writes) :])
-    repeated_bytes = _looked_up_again(problem, request)
-    read = sum(moved) - written - repeated_bytes
-    passes, terms = len(problem.passes), len(problem.terms)
+    read, passes, terms = sum(moved) - written, len(problem.passes), len(problem.terms)
     rows, length = expected(problem.rows), expected(problem.length)
     per_point = problem.point_instructions + terms + _UNPACKING_INSTRUCTIONS * _unpacks(problem)
 
@@ -60,7 +57,7 @@ def reduction_features(
         return Work(
             read_bytes=read * (1 + reloads * lost),
             written_bytes=written,
-            cached_bytes=read * reloads + repeated_bytes * (1 + reloads),
+            cached_bytes=read * reloads,
             workgroups=workgroups,
             instructions=own * workgroups * s.threads,
             own_instructions=own,
@@ -95,14 +92,6 @@ def reduction_features(
         is_column_reduction=problem.is_column_reduction,
         other_us=_EXPOSED_SHARE * repeated / instructions_per_us(target),
     )
-
-
-def _looked_up_again(problem: ReductionProblem, request: Request) -> int:
-    """The bytes by which gathers exceed their tables."""
-    streams = (stream for stream in problem.streams if stream.layout is None)
-    tables = (product(each.view.shape) * each.dtype.bytes for each in problem.expression.gathers)
-    pairs = zip(map(problem.bytes_of, streams), tables, strict=True)
-    return sum(max(request.expected(gathered - table), 0) for gathered, table in pairs)
 
 
 def _unpacks(problem: ReductionProblem) -> bool:

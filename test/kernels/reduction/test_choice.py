@@ -10,8 +10,7 @@ from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.reduction.family import REDUCTION
 from ridgeline.kernels.families.reduction.schedule import Geometry
 from ridgeline.measure.operators.normalizations import Softmax
-from ridgeline.measure.operators.reductions import EmbeddingBag, Sum
-from ridgeline.measure.tensors import NumpyTensors
+from ridgeline.measure.operators.reductions import Sum
 from ridgeline.targets.gpus import H100, MI300X
 from support.reading import read_dispatches
 
@@ -98,14 +97,3 @@ def test_an_unsound_schedule_is_refused(dispatches, change, message):
     ((geometry, _),) = chosen(dispatches["static"], MI300X)
     with pytest.raises(Declined, match=message):
         REDUCTION.launches(geometry.problem, replace(geometry.schedule, **change), MI300X)
-
-
-def test_rows_that_are_looked_up_again_come_from_the_cache():
-    bags = EmbeddingBag(b=512, k=20, n=64)
-    (dispatch,) = read_dispatches(bags.program("f"))["f"]
-    request = Request(H100, lambda symbol: 1024)
-    problem = REDUCTION.match(dispatch, request)
-    features = REDUCTION.features(problem, [REDUCTION.rules(problem, request)[0].schedule], request)
-    table, ids = (x.nbytes for x in bags.inputs(NumpyTensors(0)))
-    assert features.read_bytes == table + ids
-    assert features.cached_bytes == 512 * 20 * 64 * 2 - table
