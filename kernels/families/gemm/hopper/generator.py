@@ -9,15 +9,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from operator import mul
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ridgeline.ir.dispatch import Buffer
 from ridgeline.ir.dtypes import F32, FP8, I1, I32
-from ridgeline.ir.sizes import Size, choose, less
+from ridgeline.ir.sizes import Size, less
 from ridgeline.kernels.builder import Kernel, Value, Variable, constant, loop, minimum, when
 from ridgeline.kernels.families.gemm.hopper.schedule import (
     HopperSchedule,
+    Registers,
     SharedLayout,
+    band_height,
     prefetch_steps,
     step_depth,
     unpacked_runs,
@@ -49,35 +51,16 @@ MAPS_PER_WORKGROUP = 3
 # Named barriers. Each consumer has one of its own, from `_PING_PONG` on.
 _ALL_READY, _CONSUMERS_READY, _PING_PONG = range(3)
 _NO_STAGE = -1
-# What a thread may hold in accumulators and early reads, and the room that the epilogue needs too.
-_HELD_REGISTERS, _EPILOGUE_REGISTERS = 192, 24
-# A producer's thread keeps the place of each of its rows of a window.
-_MANY_ROWS = 16
-# A wave spans so many columns, so that low bands lose nothing in L2.
-_MOST_SPANNED_COLUMNS = 4096
-# Such tiles' time is their epilogue's. Low bands would keep a workgroup to one column of them.
-_SHORT_K = 512
 
 _Steps: TypeAlias = Iterator[tuple[Value, Value, Value]]
 
 
-class _Registers(NamedTuple):
-    producer: int
-    consumer: int
-
-
 def cluster_tiling(problem: GemmProblem, schedule: HopperSchedule) -> Tiling:
-    """The workgroups of a cluster take their tiles together.
-
-    The card deals workgroups out to its GPCs in pairs, and a GPC loads what several of its own
-    ask for only once. Low bands give each a squarish block of tiles, and tall ones two whole rows.
-    """
+    """The workgroups of a cluster take their tiles together."""
     rows = schedule.tile_m * schedule.cluster_m
     columns = problem.result_columns(schedule.tile_n) * schedule.cluster_n
     tiling = Tiling(problem, rows, columns, step_depth(problem.dtype))
-    is_low = less(problem.n, _MOST_SPANNED_COLUMNS + 1) * less(_SHORT_K, problem.k)
-    low = choose(less(4 * columns, problem.n), 4, 2)
-    return replace(tiling, height=choose(is_low, low, tiling.band))
+    return replace(tiling, height=band_height(problem, columns, tiling.band))
 
 
 class _PairLoader(TmaLoader):
@@ -147,7 +130,7 @@ class HopperGemmKernel:
                     )
             result_map = c_map if by_tma != 0 else None
         self.copied = [operand for operand in range(2) if operand not in self.tma_loaders]
-        held = min(_HELD_REGISTERS, self._registers.consumer - _EPILOGUE_REGISTERS)
+        self.registers = Registers.of(schedule, sources, copies=bool(self.copied))
         own_slots = (self.warp - 4) * (layout.slots_per_warp * STAGING_SLOT_BYTES)
         self.store = WarpStore(
             kernel,
@@ -158,7 +141,7 @@ class HopperGemmKernel:
             slot_count=layout.slots_per_warp,
             map=result_map,
             by_tma=by_tma * int(schedule.tma),
-            spare_registers=held // schedule.occupancy - schedule.accumulators,
+            spare_registers=self.registers.held // schedule.occupancy - schedule.accumulators,
         )
 
     def emit(self) -> None:
@@ -169,7 +152,7 @@ class HopperGemmKernel:
 
     def _produce(self) -> None:
         if self._reallocates_registers:
-            sync.dealloc_registers(self._registers.producer)
+            sync.dealloc_registers(self.registers.producer)
         if self.copied:
             self._load_by_threads()
             return
@@ -242,7 +225,7 @@ class HopperGemmKernel:
         self._start_ring()
         self._sync_after_setup()
         if self._reallocates_registers:
-            sync.alloc_registers(self._registers.consumer)
+            sync.alloc_registers(self.registers.consumer)
         step, store = Variable(constant(0)), self.store
         for iteration, tile in self._tile_iterations(carry=[step, store.subtiles_sent]):
             is_mine = iteration.number % 2 == self.consumer
@@ -440,14 +423,3 @@ class HopperGemmKernel:
     def _reallocates_registers(self) -> bool:
         """Three warpgroups start with 168 registers a thread, which large tiles outgrow."""
         return self.schedule.consumers == 2
-
-    @property
-    def _registers(self) -> _Registers:
-        """Of a thread, once they are reallocated."""
-        has_many_rows = any(
-            source.matrix.window and tile.rows // source.alignment_bytes >= _MANY_ROWS
-            for source, tile in zip(self.sources, self.tiles, strict=True)
-        )
-        if has_many_rows and self._reallocates_registers and self.schedule.accumulators <= 128:
-            return _Registers(120, 192)
-        return _Registers(72, 216) if self.copied else _Registers(40, 232)

@@ -1,13 +1,14 @@
 """The Hopper gemm's schedules: what each takes of a multiprocessor, and which are worth trying."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 from ridgeline.formats.picks import setting
 from ridgeline.ir.dtypes import FP8, DType
+from ridgeline.ir.sizes import Size, choose, less
 from ridgeline.kernels.families.gemm.problem import GemmProblem
-from ridgeline.kernels.tile.matrices import Matrix
+from ridgeline.kernels.tile.matrices import Matrix, Source
 from ridgeline.kernels.tile.shared import OVERHEAD_BYTES, STAGING_SLOT_BYTES
 from ridgeline.targets.gpus import Target
 
@@ -17,6 +18,14 @@ STEP_BYTES = 128
 _RESERVED_BYTES = 1024
 _MOST_STAGES = 12
 _PRODUCER_THREADS = 128
+# What a thread may hold in accumulators and early reads, and the room that the epilogue needs too.
+_HELD_REGISTERS, _EPILOGUE_REGISTERS = 192, 24
+# A producer's thread keeps the place of each of its rows of a window.
+_MANY_ROWS = 16
+# A wave spans so many columns, so that low bands lose nothing in L2.
+_MOST_SPANNED_COLUMNS = 4096
+# Such tiles' time is their epilogue's. Low bands would keep a workgroup to one column of them.
+_SHORT_K = 512
 
 
 @dataclass(frozen=True)
@@ -106,6 +115,39 @@ class SharedLayout:
     @property
     def allocation_bytes(self) -> int:
         return self.barriers_offset + OVERHEAD_BYTES
+
+
+@dataclass(frozen=True)
+class Registers:
+    """Of a thread, once the producer has given up its own to two consumers."""
+
+    producer: int
+    consumer: int
+
+    @staticmethod
+    def of(schedule: HopperSchedule, sources: Sequence[Source], *, copies: bool) -> "Registers":
+        """The producer needs more if it `copies` an operand by its threads."""
+        has_many_rows = any(
+            source.matrix.window and rows // source.alignment_bytes >= _MANY_ROWS
+            for source, rows in zip(sources, (schedule.tile_m, schedule.tile_n), strict=True)
+        )
+        if has_many_rows and schedule.consumers == 2 and schedule.accumulators <= 128:
+            return Registers(120, 192)
+        return Registers(72, 216) if copies else Registers(40, 232)
+
+    @property
+    def held(self) -> int:
+        return min(_HELD_REGISTERS, self.consumer - _EPILOGUE_REGISTERS)
+
+
+def band_height(problem: GemmProblem, columns: int, tall: int) -> Size:
+    """In tiles, which are so many `columns` wide.
+
+    The card deals workgroups out to its GPCs in pairs, and a GPC loads what several of its own
+    ask for only once. Low bands give each a squarish block of tiles, and tall ones two whole rows.
+    """
+    is_low = less(problem.n, _MOST_SPANNED_COLUMNS + 1) * less(_SHORT_K, problem.k)
+    return choose(is_low, choose(less(4 * columns, problem.n), 4, 2), tall)
 
 
 def step_depth(dtype: DType) -> int:
