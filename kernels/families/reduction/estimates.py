@@ -87,7 +87,7 @@ def reduction_features(
         passes=passes,
         streams=len(moved),
         per_point=per_point,
-        is_static=(problem.rows * problem.length).static is not None,
+        is_static=problem.is_static,
         element_bytes=problem.element_bytes,
         is_column_reduction=problem.is_column_reduction,
         other_us=_EXPOSED_SHARE * repeated / instructions_per_us(target),

@@ -119,6 +119,10 @@ class ReductionProblem:
         return [w for w in writes if any(s != 0 for s in w.layout.strides[self.kept :])]
 
     @property
+    def is_static(self) -> bool:
+        return (self.rows * self.length).static is not None
+
+    @property
     def sweeps(self) -> int:
         """How often a row is gone through."""
         return len(self.passes) + bool(self.point_writes)

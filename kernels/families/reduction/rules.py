@@ -324,8 +324,7 @@ class _Chooser:
         )
         is_wanted = self.target.backend == "cuda" and (is_shifted or is_scalar or schedule.bundled)
         # Run-time addresses leave no room for a second vector of states.
-        is_static = (problem.rows * problem.length).static is not None
-        room = _CAPPED_STATES if is_static else max(schedule.vector_width, 2)
+        room = _CAPPED_STATES if problem.is_static else max(schedule.vector_width, 2)
         fits = self._reads_one_tensor and schedule.vector_width * len(problem.terms) <= room
         if not (is_wanted and fits):
             return schedule
@@ -369,11 +368,12 @@ class _Chooser:
             overlap=overlap,
         )
 
-    @property
+    @cached_property
     def _sums_static_byte_columns(self) -> bool:
         problem = self.problem
-        is_static = (problem.rows * problem.length).static is not None
-        return is_static and problem.is_column_reduction and sums_bytes(problem, self.target)
+        return (
+            problem.is_static and problem.is_column_reduction and sums_bytes(problem, self.target)
+        )
 
     def _vectors(self, width: int, thread_bytes: int) -> int:
         return min(thread_bytes // (width * self.problem.element_bytes), 16)
