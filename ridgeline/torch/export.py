@@ -1,7 +1,7 @@
 """A PyTorch module as an MLIR program and its weights."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -14,11 +14,6 @@ from torch.fx import Node
 from ridgeline.errors import CompileError
 from ridgeline.torch import decompositions
 from ridgeline.torch.importing import import_graph
-
-
-def export(module: nn.Module, inputs: Sequence[Tensor], dynamic_shapes: Any = None) -> bytes:
-    """Bytecode that names the weights as `module.state_dict()` does, and holds none of them."""
-    return import_program(trace(module, inputs, dynamic_shapes))[0]
 
 
 def trace(module: nn.Module, inputs: Any, dynamic_shapes: Any) -> ExportedProgram:

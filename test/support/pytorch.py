@@ -5,7 +5,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import ridgeline  # noqa: E402
-from ridgeline.torch.export import export  # noqa: E402
+from ridgeline.torch.export import import_program, trace  # noqa: E402
 
 
 class Function(torch.nn.Module):
@@ -15,6 +15,11 @@ class Function(torch.nn.Module):
 
     def forward(self, *inputs):
         return self.function(*inputs)
+
+
+def export(module, inputs, dynamic_shapes=None):
+    """Bytecode that names the weights as `module.state_dict()` does, and holds none of them."""
+    return import_program(trace(module, inputs, dynamic_shapes))[0]
 
 
 def exported(function, *inputs, dynamic=False):
