@@ -25,6 +25,11 @@ Backend = Literal["cuda", "hip", "cpu", "other"]
 WIDEST_ACCESS_BYTES = 16
 # The least that memory moves for an access.
 SECTOR_BYTES = 32
+CACHE_LINE_BYTES = 128
+# The width of a bank of shared memory.
+BANK_BYTES = 4
+# Of a compute unit. Each issues the instructions of one wave at a time.
+SCHEDULERS = 4
 # Indices up to this leave room in 32 bits for a tile's overhang.
 LARGEST_I32_INDEX = 2**31 - 2**24
 

@@ -15,11 +15,10 @@ from ridgeline.kernels.families.attention.footprints import (
 from ridgeline.kernels.families.attention.schedule import padded
 from ridgeline.kernels.families.estimates import Estimator, Features, Floats, settings, slower
 from ridgeline.kernels.families.family import Request
-from ridgeline.targets.gpus import Target
+from ridgeline.targets.gpus import SCHEDULERS, Target
 
 # Of a mask tensor's blocks. The true share is known only at run time.
 _VISIBLE_SHARE = 0.75
-_SCHEDULERS = 4
 _OVERLAP = 8
 # A wave streams more slowly if it copies more than this at once, or holds wider sums.
 _LONG_COPY_BYTES, _WIDE_HEAD = 24 * 1024, 128
@@ -79,8 +78,8 @@ class AttentionEstimator(Estimator):
     def _step_ns(self, f: Features, target: Target) -> Floats:
         """Of one compute unit's workgroups. A wave's products and softmax follow one another."""
         flops_per_ns = target.peak_tflops["f16"] * 1000 / target.compute_units
-        products = f.step_flops * _SCHEDULERS / (flops_per_ns * self.matrix_efficiency)
-        sharing = np.ceil(f.together * f.tile_m / f.wave_rows / _SCHEDULERS)
+        products = f.step_flops * SCHEDULERS / (flops_per_ns * self.matrix_efficiency)
+        sharing = np.ceil(f.together * f.tile_m / f.wave_rows / SCHEDULERS)
         softmax = self.softmax_per_step + self.softmax_per_key * f.tile_n * f.wave_rows / 16
         softmax = softmax * (1 + self.mask * f.masks_every_block + self.score_read * f.score_reads)
         softmax = softmax * (1 + self.crowding * np.maximum(sharing - 2, 0))

@@ -25,7 +25,7 @@ from ridgeline.kernels.families.elementwise.streaming import streaming_launch
 from ridgeline.kernels.families.elementwise.transposing import transposing_launch
 from ridgeline.kernels.families.estimates import Estimator, Features
 from ridgeline.kernels.families.family import Launch, Request, RuledFamily, Variant
-from ridgeline.targets.gpus import LARGEST_I32_INDEX, WIDEST_ACCESS_BYTES, Target
+from ridgeline.targets.gpus import CACHE_LINE_BYTES, LARGEST_I32_INDEX, WIDEST_ACCESS_BYTES, Target
 
 _THREADS = 256
 _MOST_UNROLL, _MOST_LOOKUPS = 4, 16
@@ -39,7 +39,6 @@ _SMALL_MATRIX = 1024
 _THIN_TILE_ROWS = 16
 _TILE_ROWS = 64
 _TILE_BYTES = 16 * 1024
-_CACHE_LINE_BYTES = 128
 _MANY_TILES_PER_UNIT = 16
 
 
@@ -220,13 +219,13 @@ def _streaming(problem: ElementwiseProblem, target: Target) -> ElementwiseSchedu
 
 
 def _tiled(
-    problem: ElementwiseProblem, target: Target, most_rows: int = _CACHE_LINE_BYTES
+    problem: ElementwiseProblem, target: Target, most_rows: int = CACHE_LINE_BYTES
 ) -> ElementwiseSchedule | None:
     axis, row, width = problem.transposed_axis, problem.shape[-1], _store_width(problem)
     if axis is None or width == 1 or _needs_tiles(problem) == 0:
         return None
     widths = [read.dtype.bytes for read in problem.transposed_reads]
-    rows = max(_TILE_ROWS, _CACHE_LINE_BYTES // min(widths))
+    rows = max(_TILE_ROWS, CACHE_LINE_BYTES // min(widths))
     rows = min(rows, most_rows, covering(problem.shape[axis]))
     columns = min(covering(_TILE_BYTES // sum(widths) // rows), covering(row))
     schedule = ElementwiseSchedule(_THREADS, width, 1, max(rows, 2), max(columns, 2 * width))

@@ -8,9 +8,7 @@ from ridgeline.ir.dispatch import Shape
 from ridgeline.ir.sizes import Size, maximum, product
 from ridgeline.kernels.expression.steps import Read
 from ridgeline.kernels.families.elementwise.problem import ElementwiseProblem
-from ridgeline.targets.gpus import SECTOR_BYTES, WIDEST_ACCESS_BYTES
-
-_BANK_BYTES = 4
+from ridgeline.targets.gpus import BANK_BYTES, SECTOR_BYTES, WIDEST_ACCESS_BYTES
 
 
 @dataclass(frozen=True)
@@ -198,4 +196,4 @@ class Tiles:
         # A wave reads other columns for each of its rows, which bounds only full tiles of bytes.
         run = self.schedule.vector_width
         is_crowded = self.overhang > 0 and width == run == WIDEST_ACCESS_BYTES < rows
-        return SharedTile(read, columns, chunks, width, is_aligned, run, _BANK_BYTES * is_crowded)
+        return SharedTile(read, columns, chunks, width, is_aligned, run, BANK_BYTES * is_crowded)

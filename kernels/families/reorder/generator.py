@@ -33,10 +33,10 @@ from ridgeline.kernels.builder.kernel import flat_grid, flat_workgroup
 from ridgeline.kernels.builder.unaligned import load_unaligned, skip_bytes
 from ridgeline.kernels.families.family import Launch
 from ridgeline.kernels.families.reorder.problem import ReorderProblem
-from ridgeline.kernels.families.reorder.schedule import LINE_BYTES, Tiling
+from ridgeline.kernels.families.reorder.schedule import Tiling
 from ridgeline.kernels.families.reorder.segments import Piece, Segment, Tile, clamp
 from ridgeline.kernels.hardware.nvidia.ptx import store_bypassing_l1
-from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
+from ridgeline.targets.gpus import CACHE_LINE_BYTES, WIDEST_ACCESS_BYTES
 
 # Below this mean number of elements in a piece, its ends cost more than its vectors save.
 _SHORT_PIECE = 64
@@ -150,7 +150,7 @@ class _Copy:
         kernel, tile, wave = self.kernel, self.tile, self.kernel.target.wave_size
         run, stride = wave * unroll * width, self.tiling.schedule.threads * unroll * width
         (begin, end), lane = self._extent(), kernel.thread() % wave
-        begin -= (tile.origin.to(I32) + begin) & (LINE_BYTES // self._result.dtype.bytes - 1)
+        begin -= (tile.origin.to(I32) + begin) & (CACHE_LINE_BYTES // self._result.dtype.bytes - 1)
         begin += kernel.thread() // wave * run
         for base in loop(begin, end, wave // 2 * stride, rolled=True):
             edge = base + lane // 2 * stride + lane % 2 * (run - 1)

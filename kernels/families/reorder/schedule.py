@@ -9,8 +9,6 @@ from ridgeline.ir.sizes import Size, less, maximum, minimum
 from ridgeline.kernels.families.reorder.problem import ReorderProblem
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
 
-LINE_BYTES = 128
-
 _LARGEST_NARROW_SIZE = 2**31 // 3 * 2
 _TINY_SEGMENT = 16
 

@@ -18,7 +18,7 @@ from ridgeline.kernels.families.window.schedule import (
     may_follow,
     may_precede,
 )
-from ridgeline.targets.gpus import SECTOR_BYTES
+from ridgeline.targets.gpus import BANK_BYTES, SECTOR_BYTES
 
 ESTIMATOR = MemoryBound(
     "window",
@@ -32,7 +32,6 @@ ESTIMATOR = MemoryBound(
 # Their sums are longer, and so are learnt apart.
 FILTERS_ESTIMATOR = replace(ESTIMATOR, name="window_filters")
 
-_BANK_BYTES = 4
 # A store passes the first cache by.
 _WRITE_COST = 6
 _SETUP_INSTRUCTIONS, _ACCESS_INSTRUCTIONS, _GUARD_INSTRUCTIONS = 13, 1.25, 3
@@ -59,9 +58,9 @@ def window_features(
             is_scattered = access.layout.strides[axis] not in (0, 1, 2)
             own += count * (length + _ACCESS_INSTRUCTIONS * (length if is_scattered else 1))
             if is_scattered:
-                run_bytes = length * max(_scattered_bytes(tiling, access, request), _BANK_BYTES)
+                run_bytes = length * max(_scattered_bytes(tiling, access, request), BANK_BYTES)
             else:
-                run_bytes = max(length * access.buffer.dtype.bytes, _BANK_BYTES)
+                run_bytes = max(length * access.buffer.dtype.bytes, BANK_BYTES)
             cached_bytes += count * run_bytes
             accesses += count
         return Work(

@@ -28,12 +28,11 @@ from ridgeline.kernels.families.gemm.split_k import partials_in_turn
 from ridgeline.kernels.hardware.matrix_cores import Instruction
 from ridgeline.kernels.tile.matrices import Matrix
 from ridgeline.kernels.tile.shared import VECTOR_BYTES
-from ridgeline.targets.gpus import Target
+from ridgeline.targets.gpus import SCHEDULERS, Target
 from ridgeline.targets.roofline import matrix_unit
 
 # These chips reach their peak only by newer instructions than `mma.sync`. The second is a guess.
 _SHARE_OF_PEAK = {"sm_90a": 0.55, "sm_100": 0.3}
-_SCHEDULERS = 4
 _INSTRUCTIONS_PER_COPY = 5
 
 
@@ -86,7 +85,7 @@ class PortableEstimator(Estimator):
             + self.per_piece * f.pieces
         )
         waves = f.waves_m * f.waves_n * f.waves_k
-        busiest = np.ceil(workgroups * waves / _SCHEDULERS) * _SCHEDULERS / waves
+        busiest = np.ceil(workgroups * waves / SCHEDULERS) * SCHEDULERS / waves
         step_ns = np.maximum(busiest * work_ns + self.per_step, self.memory_latency / f.in_flight)
         accumulators = workgroups * f.tile_m * f.tile_n * f.waves_k
         return np.asarray(

@@ -22,10 +22,10 @@ from ridgeline.kernels.families.gemm.skinny.prologue import prologue_schedule
 from ridgeline.kernels.families.gemm.skinny.schedule import SkinnySchedule, SkinnyTraits
 from ridgeline.kernels.hardware.matrix_cores import Instruction
 from ridgeline.kernels.tile.shared import LINE_BYTES
-from ridgeline.targets.gpus import Target
+from ridgeline.targets.gpus import SCHEDULERS, Target
 
 # A slot is one thread's share of an instruction.
-_SCHEDULERS, _SLOTS_PER_CYCLE, _SLOTS_PER_LOAD = 4, 128, 3
+_SLOTS_PER_CYCLE, _SLOTS_PER_LOAD = 128, 3
 _MATRIX_EFFICIENCY = 0.5
 _PROLOGUE_WAIT_US = 0.47
 _PROLOGUE_SLOTS = 7
@@ -59,7 +59,7 @@ class SkinnyEstimator(Estimator):
         cycles += self.cycles_per_activation_line * f.activation_lines
         loading = _slots_us(cycles * _SLOTS_PER_CYCLE, target)
         # ptxas waits for the loads of all stages together, so a wave waits once in each lap.
-        lap = self.latency_us + f.stages * f.issuing_us * _SCHEDULERS / self.one_wave_issues
+        lap = self.latency_us + f.stages * f.issuing_us * SCHEDULERS / self.one_wave_issues
         efficiency = self.memory_efficiency * self.short_access_efficiency**f.has_short_accesses
         busy = slower(
             f.traffic / (bytes_per_us(target) * efficiency),
