@@ -1,1 +1,1 @@
-"""The kernel families. Each has a problem, a schedule, a generator and a `Family`."""
+"""The kernel families, and what they share. Each is a `Family` of problems and schedules."""

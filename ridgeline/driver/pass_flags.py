@@ -36,7 +36,7 @@ class FlagParser(ArgumentParser):
             metavar="2x128xi64",
             action="append",
             default=[],
-            help="the real shape of an input, for estimates only; once per input, in order",
+            help="an input's real shape, for estimates and schedules; once per input, in order",
         )
         self.add_argument(
             "--ridge-allow-tf32", action="store_true", help="let f32 gemms use TF32 tensor cores"

@@ -1,1 +1,1 @@
-"""A gemm of a few rows by packed weights, which go from memory straight to registers."""
+"""A gemm of a few rows by many weights, which go from memory straight to registers."""

@@ -1,4 +1,4 @@
-"""The skinny gemm's kernel. Its main loop has no shared memory and no barrier.
+"""The skinny gemm's kernel. Its main loop has no barrier, and no weights in shared memory.
 
 A lane loads a run of weights that lie side by side, and unpacks them into the very registers that
 the matrix instruction takes. That deals K out among the lanes in an order of its own, which is
