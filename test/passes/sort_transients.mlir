@@ -17,3 +17,21 @@ util.func @largest_first(%base: index, %dynamic: index) -> (index, index, index,
   }) : index
   util.return %pack#0, %pack#1, %pack#2, %pack#3, %pack#4 : index, index, index, index, index
 }
+
+// IREE lists the scratch of concurrent launches in an order that changes from run to run.
+// CHECK-LABEL: @ties(
+// CHECK-SAME: %[[DYNAMIC:[^:]+]]: index
+// CHECK: %[[PACK:.+]]:6 = stream.resource.pack
+// CHECK-NEXT: [1, 1] = %c64,
+// CHECK-NEXT: [4, 4] = %c64,
+// CHECK-NEXT: [4, 4] = %c64,
+// CHECK-NEXT: [1, 1] = %[[DYNAMIC]],
+// CHECK-NEXT: [4, 4] = %[[DYNAMIC]]
+// CHECK: util.return %[[PACK]]#1, %[[PACK]]#2, %[[PACK]]#3, %[[PACK]]#4, %[[PACK]]#5
+util.func @ties(%dynamic: index) -> (index, index, index, index, index) {
+  %c64 = arith.constant 64 : index
+  %pack:6 = stream.resource.pack slices({
+    [4, 4] = %dynamic, [4, 4] = %c64, [1, 1] = %dynamic, [4, 4] = %c64, [1, 1] = %c64
+  }) : index
+  util.return %pack#5, %pack#4, %pack#2, %pack#3, %pack#1 : index, index, index, index, index
+}
