@@ -7,7 +7,7 @@ depends on no other, such as a fill, afresh for each update, and then merges tho
 Each copy is a dispatch, since IREE would elide a clone.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import count
 
 from iree.compiler import ir
@@ -56,16 +56,16 @@ def run(module: ir.Operation, options: Options) -> None:
 
 def _is_at_risk(argument: ir.Value, overwrite: Overwrite | None) -> bool:
     if overwrite is None:
-        return any(_updates(op, argument) for op in readers(argument))
+        return any(_updates(op, {argument}) for op in readers(argument))
     # Lowering can put the overwrite after a dispatch that only reads, and after nothing else.
     return not all(
-        is_call(op) and op.block == overwrite.alias.block and not _updates(op, version)
-        for op, version in overwrite.other_readers.items()
+        is_call(op) and op.block == overwrite.alias.block and not _updates(op, overwrite.earlier)
+        for op in overwrite.other_readers
     )
 
 
-def _updates(op: ir.Operation, tensor: ir.Value) -> bool:
-    return any(origin(op.operands[at]) == origin(tensor) for at in updated_operands(op))
+def _updates(op: ir.Operation, tensors: Set[ir.Value]) -> bool:
+    return any(origin(op.operands[at]) in tensors for at in updated_operands(op))
 
 
 def _is_shared_and_recomputed(tensor: ir.Value) -> bool:

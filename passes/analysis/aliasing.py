@@ -4,7 +4,7 @@ IREE has a dispatch write straight into the target of a `flow.tensor.update` or 
 `hal.tensor.alias`, even if that dispatch or a later one still reads the old elements.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cache
 
@@ -63,12 +63,13 @@ def before_reshapes(value: ir.Value) -> ir.Value:
 class Overwrite:
     """`alias` stores new contents in an argument.
 
-    `other_readers` are the ops that use its earlier contents, each with the version that it uses,
-    apart from the updates in place that lead to the new ones.
+    `other_readers` are the ops that use one of its `earlier` versions, apart from the updates in
+    place that lead to the new contents.
     """
 
     alias: ir.Operation
-    other_readers: dict[ir.Operation, ir.Value]
+    earlier: Set[ir.Value]
+    other_readers: Set[ir.Operation]
 
 
 def borrowed_arguments(function: ir.Operation) -> Iterator[tuple[ir.Value, Overwrite | None]]:
@@ -86,7 +87,7 @@ def _overwrite(old: ir.Value, alias: ir.Operation) -> Overwrite:
     versions = {origin(v) for v in lineage if is_tensor(v)} if old in lineage else {old}
     earlier = versions - {origin(lineage[0])}
     updates = {definer(value) for value in lineage} if old in lineage else set()
-    return Overwrite(alias, {op: v for v in earlier for op in readers(v) if op not in updates})
+    return Overwrite(alias, earlier, {op for v in earlier for op in readers(v)} - updates)
 
 
 def destinations(result: ir.Value) -> Iterator[ir.Value]:

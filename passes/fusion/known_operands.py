@@ -51,10 +51,11 @@ def with_known_sizes(group: Group) -> Group:
         else op
         for op in group.dispatch.ops
     )
-    symbols = {s: each.values[s] for each in sizes.values() for s in each.formula.symbols}
-    every = tuple(sorted({*group.dispatch.symbols, *symbols}, key=str))
+    added = {s: each.values[s] for each in sizes.values() for s in each.formula.symbols}
+    every = tuple(sorted({*group.dispatch.symbols, *added}, key=str))
     dispatch = replace(group.dispatch, ops=tuple(ops), symbols=every)
-    return replace(group, dispatch=dispatch, symbols={**symbols, **group.symbols})
+    values = {**added, **group.symbols}
+    return replace(group, dispatch=dispatch, symbols={symbol: values[symbol] for symbol in every})
 
 
 def _is_of_sizes(formula: Size) -> bool:
