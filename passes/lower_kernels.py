@@ -29,6 +29,7 @@ from ridgeline.passes.fusion.groups import Group, form_groups, sites_outside
 from ridgeline.passes.fusion.padding import gather_padding
 from ridgeline.passes.fusion.subgraphs import regroup
 from ridgeline.passes.lowering.bounds import bound_gathers
+from ridgeline.passes.lowering.convolutions import fix_convolutions
 from ridgeline.passes.lowering.flow_executables import expand_call
 from ridgeline.passes.lowering.functions import fix_functions
 from ridgeline.passes.lowering.iree_fixes import (
@@ -110,6 +111,8 @@ def run(module: ir.Operation, options: Options, units: list[Specification] | Non
                 fix_attention(export, options.target)
                 if options.target.backend in ("cuda", "hip"):
                     skip_empty_grids(export)
+                if options.target.backend == "hip":
+                    fix_convolutions(export)
 
     unused = {
         name: export for (name, _), export in exports.items() if name in replaced - still_called

@@ -49,7 +49,7 @@ def tied_tensors(op: ir.Operation) -> list[Tied]:
         parts = [at for at in whole for _ in groups[at]]
         keys = (whole, parts) if op.name == EXPAND else (parts, whole)
         return list(map(Tied, tensors, keys)) if groups else []
-    return _of_loop_nest(op) if _is_loop_nest(op) else []
+    return nest_tensors(op) if _is_loop_nest(op) else []
 
 
 def reassociation(op: ir.Operation) -> list[list[int]]:
@@ -91,7 +91,7 @@ def is_blank(value: ir.Value) -> bool:
     return op is not None and op.name in ("tensor.empty", "linalg.fill")
 
 
-def _of_loop_nest(op: ir.Operation) -> list[Tied]:
+def nest_tensors(op: ir.Operation) -> list[Tied]:
     parallel = parallel_loops(op)
 
     def key(index: ir.AffineExpr) -> int | None:

@@ -83,6 +83,10 @@ def names_a_gpu(flags: Flags) -> bool:
     return _CUDA_TARGET in flags or _ROCM_TARGET in flags
 
 
+def names_an_amd_gpu(flags: Flags) -> bool:
+    return _ROCM_TARGET in flags
+
+
 def described_card(flags: Flags) -> Target | None:
     """The card whose figures are in its name. IREE is told only its architecture."""
     named = (find_target(flags.value(flag)) for flag in (_CUDA_TARGET, _ROCM_TARGET))

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from ridgeline.driver.devices import names_a_gpu
+from ridgeline.driver.devices import names_a_gpu, names_an_amd_gpu
 from ridgeline.driver.modules import rewriting
 from ridgeline.driver.request import Phase, Request
 from ridgeline.formats.report import IREE_KERNEL, CostReport
@@ -34,6 +34,8 @@ def passes_for(program: Path, request: Request) -> list[str]:
     elif request.options.kernels:
         signs["assign_layouts"] = _CONVOLUTIONS
         signs["isolate_padding"] = [*_CONVOLUTIONS, *_POOLS]
+        if names_an_amd_gpu(request.flags):
+            signs["isolate_images"] = _CONVOLUTIONS
         signs["isolate_vectors"] = _CONVOLUTIONS
         # The pass harms no program, but a lookup as its sign would give every language model a
         # stop. So it runs for `torch.compile`, whose weights are arguments that IREE cannot hoist.

@@ -31,6 +31,9 @@ from ridgeline.kernels.tile.matrices import Matrix, Source, is_aligned
 from ridgeline.kernels.tile.shared import VECTOR_BYTES
 from ridgeline.targets.gpus import Target
 
+# Up to so many rows IREE uses a sparse MFMA, whose set-up can crash or overfill shared memory.
+_SPARSE_ROWS = 8
+
 
 class PortableGemm(TiledGemm[PortableSchedule]):
     schedule_type = PortableSchedule
@@ -136,7 +139,8 @@ def _suits_iree_on_amd(problem: GemmProblem) -> bool:
     extents = (problem.batches, problem.m, problem.n, problem.k)
     accumulators = (step.dtype for step in problem.epilogue.steps if isinstance(step, Placeholder))
     is_plain = not problem.preparation and all(e.static is not None for e in extents)
-    return is_plain and not problem.choice and all(s.bits >= 32 for s in accumulators)
+    is_dense = problem.m.high > _SPARSE_ROWS
+    return is_plain and is_dense and not problem.choice and all(s.bits >= 32 for s in accumulators)
 
 
 def _has_odd_rows(matrix: Matrix) -> bool:
