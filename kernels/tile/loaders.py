@@ -52,8 +52,8 @@ class TmaLoader:
     """One thread asks for the tile, or for its part of one that `multicast` workgroups need.
 
     If it `is_stacked`, the tile holds as many whole matrices as fit, which are neighbours on the
-    last batch axis. Filling rows with zeros takes longer than loading them, so one that
-    `skips_missing_rows` of an operand that is shorter than the tile leaves garbage there.
+    last batch axis. Filling rows with zeros takes longer than loading them. So with an `edge_map`,
+    the operand's last tile gets a box of just its own rows, and garbage in the others.
     """
 
     kernel: Kernel
@@ -63,14 +63,40 @@ class TmaLoader:
     multicast: int = 1
     is_stacked: bool = False
     is_streamed: bool = False
-    skips_missing_rows: bool = False
+    edge_map: TensorMap | None = None
 
     def build_map(self, lane: Value, shared_copy: Value) -> None:
+        self._build(self.map, self._loaded_runs, lane, shared_copy)
+
+    def build_edge_map(self, lane: Value, shared_copy: Value) -> None:
+        if self.edge_map and self._has_edge != 0:
+            with when(self.kernel.size(self._has_edge, I32) != 0):
+                self._build(self.edge_map, self._edge_runs, lane, shared_copy)
+
+    def load(self, into: Value, corner: Corner, done: MBarrier) -> None:
+        tile, size = self.tile, self.kernel.size
+        which, runs = self.map, size(self._loaded_runs, I32)
+        if self.edge_map and self._has_edge != 0:
+            has_edge, edge = size(self._has_edge, I32) != 0, self.source.runs[1] - self._edge_runs
+            is_edge = has_edge & (corner.row >= size(edge, I32))
+            which = TensorMap(select(is_edge, self.edge_map.address, which.address))
+            runs = select(is_edge, size(self._edge_runs, I32), runs)
+        copies = self._matrices * self.multicast
+        done.arrive_expecting(runs * (copies * tile.slabs * tile.pitch_bytes))
+        part = self.kernel.workgroup() % self.multicast * self._box_runs
+        along, run = tile.by_runs(corner.row, corner.k)
+        batch = [corner.batch[axis] for axis in self.source.batch_axes]
+        for slab in range(tile.slabs):
+            destination = into + slab * tile.slab_bytes + part * tile.pitch_bytes
+            at = [along + slab * self._box_length, run + part, *batch]
+            which.load(destination, at, done, self.multicast, evict_first=self.is_streamed)
+
+    def _build(self, which: TensorMap, runs: sizes.Size, lane: Value, shared_copy: Value) -> None:
         source, size = self.source, self.kernel.size
         extents = (*source.runs, *(source.shape[axis] for axis in source.batch_axes))
         strides = (source.run_stride_bytes, *map(source.stride_bytes, source.batch_axes))
-        box: list[Operand] = [size(self._loaded_runs, I32), self._matrices, 1, 1]
-        self.map.build(
+        box: list[Operand] = [size(runs, I32), self._matrices, 1, 1]
+        which.build(
             lane=lane,
             shared_copy=shared_copy,
             base=start_address(self.kernel, source),
@@ -81,18 +107,6 @@ class TmaLoader:
             box_length=self._box_length,
             box=box[: len(extents) - 1],
         )
-
-    def load(self, into: Value, corner: Corner, done: MBarrier) -> None:
-        tile = self.tile
-        runs = self._loaded_runs * self._matrices * self.multicast
-        done.arrive_expecting(self.kernel.size(tile.slabs * runs * tile.pitch_bytes, I32))
-        part = self.kernel.workgroup() % self.multicast * self._box_runs
-        along, run = tile.by_runs(corner.row, corner.k)
-        batch = [corner.batch[axis] for axis in self.source.batch_axes]
-        for slab in range(tile.slabs):
-            destination = into + slab * tile.slab_bytes + part * tile.pitch_bytes
-            at = [along + slab * self._box_length, run + part, *batch]
-            self.map.load(destination, at, done, self.multicast, evict_first=self.is_streamed)
 
     @property
     def _box_length(self) -> int:
@@ -105,9 +119,23 @@ class TmaLoader:
     @property
     def _loaded_runs(self) -> sizes.Size:
         """Of each matrix in the box."""
-        if self.skips_missing_rows and self.source.is_k_major and self.multicast == 1:
+        if self._skips_rows:
             return sizes.minimum(sizes.maximum(self.source.runs[1], 1), self._box_runs)
         return sizes.size(self._box_runs)
+
+    @property
+    def _skips_rows(self) -> bool:
+        return self.edge_map is not None and self.source.is_k_major and self.multicast == 1
+
+    @property
+    def _edge_runs(self) -> sizes.Size:
+        return self.source.runs[1] % self._box_runs
+
+    @property
+    def _has_edge(self) -> sizes.Size:
+        """An operand of one tile needs no second map."""
+        is_long = sizes.less(self._box_runs, self.source.runs[1])
+        return is_long * sizes.less(0, self._edge_runs) * int(self._skips_rows)
 
     @property
     def _matrices(self) -> int:

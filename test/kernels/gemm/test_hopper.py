@@ -9,9 +9,11 @@ from ridgeline.kernels.families.family import Variant
 from ridgeline.kernels.families.gemm.family import GemmFamily
 from ridgeline.kernels.families.gemm.hopper.family import HOPPER_GEMM, HopperGemm
 from ridgeline.kernels.families.gemm.hopper.schedule import HopperSchedule as Schedule
+from ridgeline.kernels.tile.shared import STAGING_ROWS
 from ridgeline.passes.selection import selector
 from support.contractions import Contraction
 from support.forcing import force_variants
+from support.interpreter import tensor_maps
 from support.interpreting import Interpreted
 
 RAGGED = {"m": 150, "n": 88, "k": 200}
@@ -121,6 +123,23 @@ def test_repacks_only_what_is_unaligned_at_run_time(program, m, n, k, launched):
         return results[0]
 
     CASES["any_size"][0].check(call, m=m, n=n, k=k)
+
+
+@pytest.mark.parametrize(
+    ("dynamic", "schedule"),
+    [("", Schedule(64, 32, swap=True, splits=2)), ("mn", Schedule(64, 32))],
+    ids=["static", "dynamic"],
+)
+def test_tma_is_asked_for_no_row_beyond_an_operand(monkeypatch, dynamic, schedule):
+    boxes, make = [], tensor_maps.Box
+    monkeypatch.setattr(tensor_maps, "Box", lambda *at: boxes.append(make(*at)) or boxes[-1])
+    monkeypatch.setattr(HopperGemm, "launches", on_a_small_chip)
+    force(monkeypatch, lambda: schedule)
+    contraction = Contraction("mk,nk->mn", {"m": 75, "n": 72, "k": 128}, dynamic=dynamic)
+    program = Interpreted(contraction.source("main"), "h100")
+    contraction.check(lambda *inputs: program.run("main", *inputs)[0])
+    loads = {(len(box.data), len(box.rows)) for box in boxes if len(box.data) != STAGING_ROWS}
+    assert loads == {(rows, rows) for rows in (64, 32, 11, 8)}
 
 
 def test_an_illegal_schedule_leaves_the_gemm_to_iree_and_names_the_rule(monkeypatch):

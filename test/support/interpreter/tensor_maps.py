@@ -66,7 +66,7 @@ def _publish(mnemonic):
     return publish
 
 
-class _Box:
+class Box:
     """The box of a map at some coordinates, and the part of it that is inside the tensor."""
 
     def __init__(self, threads, map_address, coordinates):
@@ -137,7 +137,7 @@ def _load(op):
     def load(threads, *operands):
         for numbers in each_thread(threads, *operands):
             (target,), (tensor_map,), coordinates, (done,), _, mask, *_ = split(numbers)
-            box, wave = _Box(threads, tensor_map, coordinates), threads.waves[0]
+            box, wave = Box(threads, tensor_map, coordinates), threads.waves[0]
             if len(box.rows):
                 box.data[np.ix_(box.rows, box.columns)] = box.memory.read(
                     box.offsets, box.width, None
@@ -162,7 +162,7 @@ def _store(op):
             (tensor_map,), (source,), coordinates, *_ = split(numbers)
             if min(coordinates) < 0:
                 raise Fault(f"a tensor store starts at the negative coordinates {coordinates}")
-            box, shared = _Box(threads, tensor_map, coordinates), threads.workgroup.shared
+            box, shared = Box(threads, tensor_map, coordinates), threads.workgroup.shared
             pieces = box.shared_pieces(shared, source).reshape(len(box.data), -1)
             if len(box.rows):
                 # What is dropped need not have been written.

@@ -46,7 +46,8 @@ from ridgeline.kernels.tile.warpgroup_products import (
     warpgroup_rows,
 )
 
-MAPS_PER_WORKGROUP = 3
+# The operands' maps come first, then the result's, and then those of the operands' edges.
+MAPS_PER_WORKGROUP, _RESULT_MAP, _EDGE_MAPS = 5, 2, 3
 
 # Named barriers. Each consumer has one of its own, from `_PING_PONG` on.
 _ALL_READY, _CONSUMERS_READY, _PING_PONG = range(3)
@@ -117,18 +118,16 @@ class HopperGemmKernel:
         by_tma *= int(not problem.is_grouped)
         result_map = None
         if schedule.tma:
-            *operand_maps, c_map = workgroup_maps(kernel, maps, MAPS_PER_WORKGROUP)
-            multicasts = schedule.cluster_n, schedule.cluster_m
-            for n, parts in enumerate(
-                zip(sources, self.tiles, operand_maps, multicasts, strict=True)
-            ):
+            own_maps = workgroup_maps(kernel, maps, MAPS_PER_WORKGROUP)
+            for n, multicast in enumerate((schedule.cluster_n, schedule.cluster_m)):
+                parts = sources[n], self.tiles[n], own_maps[n], multicast
                 if not (sources[n].matrix.window or n in self.computed):
                     self.tma_loaders[n] = (
                         _PairLoader(kernel, *parts)
                         if n and problem.is_paired
-                        else TmaLoader(kernel, *parts, skips_missing_rows=True)
+                        else TmaLoader(kernel, *parts, edge_map=own_maps[_EDGE_MAPS + n])
                     )
-            result_map = c_map if by_tma != 0 else None
+            result_map = own_maps[_RESULT_MAP] if by_tma != 0 else None
         self.copied = [operand for operand in range(2) if operand not in self.tma_loaders]
         self.registers = Registers.of(schedule, sources, copies=bool(self.copied))
         own_slots = (self.warp - 4) * (layout.slots_per_warp * STAGING_SLOT_BYTES)
@@ -163,8 +162,9 @@ class HopperGemmKernel:
             self._sync_after_setup()
         with is_builder.otherwise():
             for operand in sync.warp_roles(self.warp, 2):
+                self._build_edge_map(operand)
                 if operand and self.store.map:
-                    self.store.build_map(self._shared_map(2))
+                    self.store.build_map(self._shared_map(_RESULT_MAP))
                 self._load_by_tma(operand)
 
     def _load_by_tma(self, operand: int) -> None:
@@ -181,9 +181,11 @@ class HopperGemmKernel:
         for operand, tma_loader in self.tma_loaders.items():
             with when(self.warp == 0):
                 tma_loader.build_map(self.lane, self._shared_map(operand))
+            with when(self.warp == 2):
+                self._build_edge_map(operand)
         if self.store.map:
             with when(self.warp == 1):
-                self.store.build_map(self._shared_map(2))
+                self.store.build_map(self._shared_map(_RESULT_MAP))
         if self.computed:
             self._unpack()
             return
@@ -309,6 +311,9 @@ class HopperGemmKernel:
         NamedBarrier(_ALL_READY, (1 + self.schedule.consumers) * WARPGROUP).arrive_and_wait()
         if self.schedule.cluster > 1:
             sync.sync_cluster()
+
+    def _build_edge_map(self, operand: int) -> None:
+        self.tma_loaders[operand].build_edge_map(self.lane, self._shared_map(_EDGE_MAPS + operand))
 
     def _shared_map(self, number: int) -> Value:
         return self.shared + self.layout.maps_offset + number * MAP_BYTES
