@@ -81,7 +81,8 @@ def _left_to_iree(site: cost.Cost, options: Options) -> kernel.Decision:
 
 def _entry(site: cost.Cost, decision: kernel.Decision, options: Options) -> DispatchCost:
     is_ours = decision.kernel != IREE_KERNEL
-    uses_tf32 = is_ours and options.allow_tf32 and site.unit == "f32" and site.contraction_flops
+    may_round = is_ours and options.allow_tf32 and options.target.uses_tf32
+    uses_tf32 = may_round and site.unit == "f32" and site.contraction_flops
     return DispatchCost(
         id=site.id,
         name=site.name,

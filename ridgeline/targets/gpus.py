@@ -33,8 +33,8 @@ SCHEDULERS = 4
 # Indices up to this leave room in 32 bits for a tile's overhang.
 LARGEST_I32_INDEX = 2**31 - 2**24
 
-# The registers of a compute unit and of a thread, and the system's shared bytes for a workgroup.
-_REGISTERS_AND_RESERVE = {"cuda": (65536, 256, 1024), "hip": (131072, 512, 0)}
+# The registers of a compute unit and of a thread.
+_REGISTERS = {"cuda": (65536, 256), "hip": (131072, 512)}
 
 
 @dataclass(frozen=True)
@@ -73,16 +73,26 @@ class Target:
         return self.arch == "sm_90a"
 
     @property
+    def uses_tf32(self) -> bool:
+        """Where it is allowed. No kernel has AMD's counterpart."""
+        return self.backend == "cuda"
+
+    @property
     def can_start_early(self) -> bool:
         """Whether it has programmatic dependent launch."""
         return self.backend == "cuda" and int(self.arch[3:].rstrip("a")) >= 90
 
+    @property
+    def reserved_shared_bytes(self) -> int:
+        """The system keeps this much for each workgroup."""
+        return 1024 if self.backend == "cuda" else 0
+
     def occupancy(self, threads: int, registers: int, shared_bytes: int) -> int:
         """The workgroups that fit on a compute unit, where a thread has so many `registers`."""
-        per_unit, per_thread, reserved_bytes = _REGISTERS_AND_RESERVE[self.backend]
+        per_unit, per_thread = _REGISTERS[self.backend]
         if registers > per_thread or shared_bytes > self.shared_bytes_per_workgroup:
             return 0
-        by_memory = self.shared_bytes_per_unit // (shared_bytes + reserved_bytes)
+        by_memory = self.shared_bytes_per_unit // (shared_bytes + self.reserved_shared_bytes)
         return min(by_memory, per_unit // (threads * registers))
 
 

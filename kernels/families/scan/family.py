@@ -23,10 +23,9 @@ from ridgeline.kernels.families.scan.problem import SCAN_FORM, ScanProblem, matc
 from ridgeline.kernels.families.scan.schedule import ScanSchedule
 from ridgeline.kernels.families.scan.staging import staged_type
 from ridgeline.kernels.families.scan.strided import Strided
-from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
+from ridgeline.targets.gpus import CACHE_LINE_BYTES, WIDEST_ACCESS_BYTES, Target
 
 THREADS, MOST_UNROLL = 256, 8
-_LINE_BYTES = 128
 # One workgroup scans this many in less time than a look-back takes.
 _LONGEST_WHOLE_TILES = 2
 _USUAL_UNROLL, _CLUSTER = 4, 8
@@ -132,7 +131,7 @@ def _strided(problem: ScanProblem, widest: int) -> ScanSchedule:
         return ScanSchedule(64, width, unroll, columns=64)
     unroll = min(unroll, covering(rowwise.length))
     # Strips are as narrow as a cache line, unless the rows are too short to occupy the threads.
-    line = _LINE_BYTES // WIDEST_ACCESS_BYTES * widest // width
+    line = CACHE_LINE_BYTES // WIDEST_ACCESS_BYTES * widest // width
     columns = min(line, covering(rowwise.row_count.high // width))
     columns = max(columns, THREADS // covering(rowwise.length.ceil_div(unroll)))
     return ScanSchedule(THREADS, width, unroll, columns)

@@ -12,6 +12,7 @@ from ridgeline.ir.sizes import less
 from ridgeline.kernels.families.family import Request, Variant
 from ridgeline.kernels.families.gemm.portable.family import F32_GEMM, MATRIX_CORE_GEMM, PortableGemm
 from ridgeline.kernels.families.gemm.portable.schedule import PortableSchedule as Schedule
+from ridgeline.measure.operators import find_operator
 from ridgeline.targets.gpus import A100, H100
 from support.contractions import Contraction
 from support.forcing import force_variants
@@ -124,6 +125,13 @@ def test_what_iree_keeps_on_amd_has_a_reason():
         "on AMD, f32 gemms are left to IREE's own code",
     ]
     assert decisions("gfx1100", ANY_SIZE) == ["there is no gemm kernel for f16 on gfx1100"]
+
+
+def test_allowing_tf32_changes_nothing_on_amd():
+    source = find_operator("attention").of({"queries": 32, "precision": "f32"}).program("main")
+    for flags in ([], ["--ridge-allow-tf32"]):
+        (site,) = Interpreted(source, "gfx942", *flags).report.dispatches
+        assert (site.kernel, site.unit) == ("sequence", "f32")
 
 
 def test_a_schedule_must_fit_the_chip(monkeypatch):

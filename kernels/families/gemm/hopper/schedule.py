@@ -14,8 +14,6 @@ from ridgeline.targets.gpus import Target
 
 STEP_BYTES = 128
 
-# The system keeps this much for each workgroup.
-_RESERVED_BYTES = 1024
 _MOST_STAGES = 12
 _PRODUCER_THREADS = 128
 # What a thread may hold in accumulators and early reads, and the room that the epilogue needs too.
@@ -89,7 +87,7 @@ class SharedLayout:
         """As many stages as fit, and no more than one workgroup can use."""
         warps = 4 * schedule.consumers
         slots = 2 if problem.result.staging_columns(problem.result_columns(schedule.tile_n)) else 0
-        share = target.shared_bytes_per_unit // schedule.occupancy - _RESERVED_BYTES
+        share = target.shared_bytes_per_unit // schedule.occupancy - target.reserved_shared_bytes
         room = min(share, target.shared_bytes_per_workgroup) - OVERHEAD_BYTES
         stages = (room - warps * slots * STAGING_SLOT_BYTES) // schedule.stage_bytes
         tiles = problem.m.ceil_div(schedule.tile_m) * problem.n.ceil_div(schedule.tile_n)

@@ -104,7 +104,7 @@ class MatrixCoreGemm(PortableGemm):
 
     def accepts(self, problem: GemmProblem, request: Request) -> bool:
         target, dtype = request.target, problem.dtype
-        if dtype == F32 and not (request.allow_tf32 and target.backend == "cuda"):
+        if dtype == F32 and not (request.allow_tf32 and target.uses_tf32):
             return False
         if matrix_instruction(target.arch, dtype) is None:
             raise Declined(f"there is no gemm kernel for {dtype} on {target.arch}")
@@ -128,7 +128,7 @@ class F32Gemm(PortableGemm):
         is_wanted = request.must_be_ours or problem.choice
         if problem.dtype == F32 and request.target.backend == "hip" and not is_wanted:
             raise Declined("on AMD, f32 gemms are left to IREE's own code")
-        return problem.dtype == F32 and not request.allow_tf32
+        return problem.dtype == F32 and not (request.allow_tf32 and request.target.uses_tf32)
 
     def instruction(self, problem: GemmProblem, target: Target) -> Instruction:
         return FMA
