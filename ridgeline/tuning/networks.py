@@ -12,7 +12,7 @@ from ridgeline.ranker.model import activations, scaled
 
 # From so many rows on, the networks are large. Each size has its number of networks and its widths.
 MANY_ROWS = 10_000
-_LARGE, _SMALL = (6, (64, 64, 64)), (8, (32, 32))
+_LARGE, _SMALL = (12, (64, 64, 64)), (8, (32, 32))
 _EPOCHS, _BATCHES, _LARGEST_BATCH = 80, 24, 256
 _LEARNING_RATE, _WEIGHT_DECAY = 5e-3, 0.3
 # Adam's averages of the gradient and of its square.

@@ -17,6 +17,7 @@ from ridgeline.kernels.families.estimates import (
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.gemm.features import tile_features
 from ridgeline.kernels.families.gemm.hopper.schedule import (
+    LOW_BAND,
     HopperSchedule,
     loads_in_place,
     step_depth,
@@ -143,7 +144,15 @@ def hopper_features(
         for matrix in (problem.a, problem.b)
     )
     rows = a * at.m + b * at.n * at.groups
-    return f.plus(repacks=a + b, repacked_bytes=2 * f.batches * rows * f.depth)
+    # A last row of tiles without a neighbour shares no loads, which slows all but a window's steps.
+    down = f.tiles_down / f.cluster_m
+    has_odd_row = (down > 1) * (down % 2) * (not problem.has_window)
+    return f.plus(
+        repacks=a + b,
+        repacked_bytes=2 * f.batches * rows * f.depth,
+        odd_row_share=has_odd_row / down,
+        has_band_of_one=has_odd_row * (down % LOW_BAND == 1),
+    )
 
 
 @lru_cache(maxsize=8)

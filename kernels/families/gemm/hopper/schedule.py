@@ -20,6 +20,7 @@ _PRODUCER_THREADS = 128
 _HELD_REGISTERS, _EPILOGUE_REGISTERS = 192, 24
 # A producer's thread keeps the place of each of its rows of a window.
 _MANY_ROWS = 16
+LOW_BAND = 4
 # A wave spans so many columns, so that low bands lose nothing in L2.
 _MOST_SPANNED_COLUMNS = 4096
 # Such tiles' time is their epilogue's. Low bands would keep a workgroup to one column of them.
@@ -145,7 +146,7 @@ def band_height(problem: GemmProblem, columns: int, tall: int) -> Size:
     ask for only once. Low bands give each a squarish block of tiles, and tall ones two whole rows.
     """
     is_low = less(problem.n, _MOST_SPANNED_COLUMNS + 1) * less(_SHORT_K, problem.k)
-    return choose(is_low, choose(less(4 * columns, problem.n), 4, 2), tall)
+    return choose(is_low, choose(less(LOW_BAND * columns, problem.n), LOW_BAND, 2), tall)
 
 
 def step_depth(dtype: DType) -> int:
