@@ -1,1 +1,1 @@
-"""The `ridge` dialect: ops and attributes, each with its builder, reader and verifier."""
+"""The `ridge` ops and attributes; source locations, reflection data and MLIR's own dialects."""

@@ -2,7 +2,8 @@
 
     flow.func private @f(...) -> ... attributes {ridge.op = "ridge.complete_cumsum"}
 
-The call takes the op's tensors, then the number of ads, then the length of a padded table.
+The call takes the op's tensors and then its numbers. For a reorder those are the number of ads and
+the length of a padded table. An embedding bag crosses in the same way, with any padding index.
 """
 
 from iree.compiler import ir

@@ -1,7 +1,8 @@
 """Carries out each site's `ridge.kernel`: builds the kernels and dispatches them in its place.
 
 Sites disappear in this, so their attributes move to the module's `ridge.sites`. A `ridge` op that
-is left to IREE becomes a dispatch of ordinary ops.
+is left to IREE becomes a dispatch of ordinary ops. It also corrects the dispatches that stay
+IREE's, and where IREE would place tensors.
 """
 
 from collections.abc import Iterator, Sequence

@@ -170,7 +170,7 @@ class Selection:
         return grow_cores(self._cores.fused, self._sites, self._grade)
 
     def _join(self, producer: Group, consumer: Group) -> Group | None:
-        """Where a family asks for it and predicts a gain. A pinned function is to be one kernel."""
+        """Where a family asks for it and the time at least ties. A pin asks for one kernel."""
         options = self._options
         if not options.kernels or options.target.unsupported_reason:
             return None
@@ -193,7 +193,7 @@ class Selection:
         )
 
     def _is_gain(self, joined: Group, parts: Sequence[Group]) -> bool:
-        """Whether it takes less time and fewer launches. A pinned function is to be one kernel."""
+        """Whether it takes fewer launches, and its time at least ties. A pin asks for one."""
         if self._options.pin_of(joined.leader.function):
             return True
         outcomes = (self._outcome(group, is_final=False) for group in (joined, *parts))

@@ -1,1 +1,1 @@
-"""The GPUs' instructions. Those of one vendor alone are in that vendor's folder."""
+"""Both vendors' matrix instructions. `nvidia` has inline PTX, barriers, TMA and wgmma."""

@@ -1,6 +1,6 @@
 """Brings an operand's tiles into shared memory: by TMA, `cp.async` or registers, or computed.
 
-What lies beyond the operand's end arrives as zeros, unless a `TmaLoader` skips it.
+What lies beyond the end of K arrives as zeros. Rows beyond the last may hold anything.
 """
 
 import math

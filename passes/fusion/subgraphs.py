@@ -1,7 +1,7 @@
 """Grows groups into subgraphs: with results that others use too, and with siblings.
 
 `form_groups` has already joined each chain in which a site feeds only the next. Every further step
-must gain, so the cover is never worse than those chains.
+must save a launch, at a predicted time that is lower or ties.
 """
 
 from collections import defaultdict, deque

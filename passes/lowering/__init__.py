@@ -1,1 +1,1 @@
-"""Turns launch plans into executables and the dispatches that call them."""
+"""Turns launch plans into executables and dispatches, and corrects those that stay IREE's."""

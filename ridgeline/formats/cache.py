@@ -1,8 +1,8 @@
 """The disk cache of compiled kernels, of the selector's decisions, and of whole modules.
 
 An entry is a file whose name is a digest of all that shapes it. So it never changes, and processes
-need no lock: each writes a draft and renames it, and takes a file that is gone for a miss. So it
-does one that a power cut has damaged, which the checksum at its end shows.
+need no lock: each writes a draft and renames it, and takes a file that is gone for a miss. A file
+that a power cut has damaged is a miss too, which the checksum at its end shows.
 """
 
 import hashlib

@@ -97,6 +97,7 @@ def wait_for_earlier_kernels() -> None:
 
 
 def fence_scheduling() -> None:
+    """ptxas moves no instruction across this."""
     ptx(_UNTAKEN_EXIT)
 
 

@@ -1,4 +1,4 @@
-"""Folds with one result for each row: sum, argmax, matvec and embedding_bag."""
+"""Reductions with one result for each row: sum, argmax, matvec and embedding_bag."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
