@@ -194,7 +194,7 @@ class Run(Evaluator):
         along = step.operands.index(moving[0][0])
         extent, index = step.view.shape[along], self.expression.steps[moving[0][0]]
         is_axis = isinstance(index, Position) and as_loop(index.layout.formula) is not None
-        is_row = is_axis and len(step.operands) > 1
+        is_row = is_axis and along in step.spanned
         if step.in_range or is_row or (common == width and extent.is_multiple_of(width)):
             return self._checked(step, firsts, width, load)
         # A shifted run may lie partly outside.

@@ -1,6 +1,6 @@
 """Builds an `Expression` by following a dispatch's tensors back to memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
@@ -167,7 +167,7 @@ class Fuser:
             (step,) = body.results
         for position in body.needed_for(step):
             if position not in placed:
-                placed[position] = self._inline_step(nest, loops, body.steps[position], placed)
+                placed[position] = self._inline_step(nest, loops, body, position, placed)
         return placed[step]
 
     def write(self, store: Store, indices: Indices) -> None:
@@ -200,9 +200,14 @@ class Fuser:
         return self._resolve(tensor, indices)
 
     def _inline_step(
-        self, nest: LoopNest, loops: Sequence[Size], step: bodies.Step, placed: dict[int, int]
+        self,
+        nest: LoopNest,
+        loops: Sequence[Size],
+        body: bodies.Body,
+        at: int,
+        placed: dict[int, int],
     ) -> int:
-        match step:
+        match step := body.steps[at]:
             case bodies.Operand(position=position):
                 access = (*nest.inputs, *nest.inits)[position]
                 return self.element(access.tensor, indices_in(access, loops))
@@ -210,7 +215,9 @@ class Fuser:
                 return self.add(Position(INDEX, Layout.of(loops[loop], self._rank)))
             case bodies.Extract(tensor_id=tensor_id, operands=operands):
                 view = _view_of(self._dispatch, tensor_id) or self._rearranged(tensor_id)
-                return self.add(Gather(step.dtype, view, tuple(placed[o] for o in operands)))
+                spanned = tuple(_spanned_axes(nest, [body.steps[o] for o in operands], view))
+                indices = tuple(placed[o] for o in operands)
+                return self.add(Gather(step.dtype, view, indices, spanned=spanned))
             case bodies.Apply(operands=operands):
                 return self.add(replace(step, operands=tuple(placed[o] for o in operands)))
         return self.add(step)
@@ -231,6 +238,12 @@ def fuse_tensor(dispatch: Dispatch, tensor: Tensor) -> tuple[Expression, int]:
     fuser = Fuser(dispatch, len(tensor.shape))
     step = fuser.element(tensor, axes(*range(len(tensor.shape))))
     return fuser.finish(), step
+
+
+def _spanned_axes(nest: LoopNest, indices: Sequence[bodies.Step], view: View) -> Iterator[int]:
+    for axis, (index, extent) in enumerate(zip(indices, view.shape, strict=True)):
+        if isinstance(index, bodies.LoopIndex) and (extent - nest.extents[index.loop]).low >= 0:
+            yield axis
 
 
 def _view_of(dispatch: Dispatch, tensor_id: int) -> View | None:

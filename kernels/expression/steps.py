@@ -137,13 +137,15 @@ class Position:
 class Gather:
     """The element of `view` at computed indices, or 0 if one is out of range.
 
-    Indices that are known to be `in_range` are not checked.
+    Indices that are known to be `in_range` are not checked. Along the `spanned` axes of the view,
+    the index is that of a loop which is no longer than the axis.
     """
 
     dtype: DType
     view: View
     operands: tuple[int, ...]
     in_range: bool = False
+    spanned: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

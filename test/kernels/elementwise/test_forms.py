@@ -57,6 +57,12 @@ def test_a_row_lookup_from_a_misaligned_column(forms):
     assert_array_equal(forms.run("shifted_lookup", table, ids)[0], table[ids, 3:67])
 
 
+@pytest.mark.parametrize("function", ["short_rows", "rows_of_any_length"])
+def test_a_lookup_gives_zeros_only_beyond_its_rows(forms, function):
+    table, ids = numbers((20, 6), np.float32), np.array([19, 0, 3, 3, 18, 1, 19])
+    assert_array_equal(forms.run(function, table, ids)[0], np.pad(table[ids], ((0, 0), (0, 2))))
+
+
 def test_a_lookup_that_runs_backwards(forms):
     x = numbers(1001, np.int8)
     assert_array_equal(forms.run("reverse", x)[0], x[::-1])

@@ -58,6 +58,32 @@ func.func @shifted_lookup(%table: tensor<20x72xf16>, %ids: tensor<7xi64>) -> ten
   return %r : tensor<7x64xf16>
 }
 
+func.func @short_rows(%table: tensor<20x6xf32>, %ids: tensor<7xi64>) -> tensor<7x8xf32> {
+  %e = tensor.empty() : tensor<7x8xf32>
+  %r = linalg.generic {indexing_maps = [#rows, #all], iterator_types = ["parallel", "parallel"]}
+      ins(%ids : tensor<7xi64>) outs(%e : tensor<7x8xf32>) {
+  ^bb0(%id: i64, %out: f32):
+    %row = arith.index_cast %id : i64 to index
+    %column = linalg.index 1 : index
+    %v = tensor.extract %table[%row, %column] : tensor<20x6xf32>
+    linalg.yield %v : f32
+  } -> tensor<7x8xf32>
+  return %r : tensor<7x8xf32>
+}
+
+func.func @rows_of_any_length(%table: tensor<20x?xf32>, %ids: tensor<7xi64>) -> tensor<7x8xf32> {
+  %e = tensor.empty() : tensor<7x8xf32>
+  %r = linalg.generic {indexing_maps = [#rows, #all], iterator_types = ["parallel", "parallel"]}
+      ins(%ids : tensor<7xi64>) outs(%e : tensor<7x8xf32>) {
+  ^bb0(%id: i64, %out: f32):
+    %row = arith.index_cast %id : i64 to index
+    %column = linalg.index 1 : index
+    %v = tensor.extract %table[%row, %column] : tensor<20x?xf32>
+    linalg.yield %v : f32
+  } -> tensor<7x8xf32>
+  return %r : tensor<7x8xf32>
+}
+
 func.func @reverse(%x: tensor<1001xi8>) -> tensor<1001xi8> {
   %last = arith.constant 1000 : index
   %e = tensor.empty() : tensor<1001xi8>
