@@ -3,8 +3,11 @@
 It runs on a program's source. `frontend` has a rule for each such op.
 """
 
+from contextlib import suppress
+
 from iree.compiler import ir
 
+from ridgeline.errors import Declined
 from ridgeline.passes.analysis.handles import descendants
 from ridgeline.passes.frontend import (  # noqa: F401  They fill the table.
     arguments,
@@ -34,7 +37,7 @@ def run(module: ir.Operation, options: Options) -> None:
     with module.context:
         for op in [op for op in descendants(module) if source_name(op) in RULES]:
             if all(map(_is_typed, [*op.operands, *op.results])):
-                with ir.InsertionPoint(op), op.location:
+                with ir.InsertionPoint(op), op.location, suppress(Declined):
                     _rewrite(op)
         integers.mend(module)
         numbers.mend(module)
@@ -62,9 +65,9 @@ def _rewrite(op: ir.Operation) -> None:
     used = [each for each in results if _is_used(each[0])]
     if any(tensor is None for *_, tensor in used):
         return
-    for result, declared, tensor in used:
-        assert tensor and declared
-        result.replace_all_uses_with(tensor.as_declared(declared))
+    values = [tensor.as_declared(declared) for _, declared, tensor in used if tensor and declared]
+    for (result, *_), value in zip(used, values, strict=True):
+        result.replace_all_uses_with(value)
     for result in op.results:
         for use in list(result.uses):
             use.owner.operation.erase()

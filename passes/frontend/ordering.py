@@ -86,17 +86,19 @@ def topk(x: Tensor, count: Extent, dim: int, largest: bool, _: bool) -> tuple[Te
 
 
 @rule("aten.cumsum")
-def cumsum(x: Tensor, dim: int, dtype: int | None) -> Tensor:
+def cumsum(x: Tensor, dim: int, dtype: int | None) -> Tensor | None:
     return _accumulated("add", x, dim, dtype)
 
 
 @rule("aten.cumprod")
-def cumprod(x: Tensor, dim: int, dtype: int | None) -> Tensor:
+def cumprod(x: Tensor, dim: int, dtype: int | None) -> Tensor | None:
     return _accumulated("mul", x, dim, dtype)
 
 
-def _accumulated(op: str, x: Tensor, dim: int, dtype: int | None) -> Tensor:
+def _accumulated(op: str, x: Tensor, dim: int, dtype: int | None) -> Tensor | None:
     """PyTorch converts first, takes integers to 64 bits, and carries 16-bit floats in f32."""
+    if dtype not in (None, *SCALAR_TYPES):
+        return None
     result = (x.dtype if x.is_float else I64) if dtype is None else SCALAR_TYPES[dtype]
     terms = x.to(result).widened()
     body = f"%c = arith.{op}{'f' if terms.is_float else 'i'} %a, %b : {terms.type.element}"

@@ -10,7 +10,7 @@ from iree.compiler import ir
 
 from ridgeline.passes.frontend.tensors import Tensor, TensorType, from_value
 
-# None leaves the op as it is. So does None in place of a result that the program uses.
+# None leaves the op as it is. So do `Declined`, and None in place of a result that is used.
 Replacement: TypeAlias = Tensor | Sequence[Tensor | None] | None
 Rule: TypeAlias = Callable[["Op"], Replacement]
 Function = TypeVar("Function", bound=Callable[..., Replacement])

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from iree.compiler import ir
 
+from ridgeline.errors import Declined
 from ridgeline.passes.analysis.handles import children, definer, descendants
 
 Shape: TypeAlias = tuple[int | None, ...]
@@ -120,7 +121,7 @@ class Tensor:
     def to(self, dtype: str) -> Tensor:
         if dtype == self.dtype:
             return self
-        return self.apply("to.dtype", _TYPE_NUMBERS[dtype], False, False, None, dtype=dtype)
+        return self.apply("to.dtype", _type_number(dtype), False, False, None, dtype=dtype)
 
     def as_declared(self, declared: TensorType) -> ir.Value:
         """To stand for a result of that type, which may know more or fewer of its sizes."""
@@ -253,8 +254,14 @@ def broadcast_together(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [x.expand(sizes) for x in tensors]
 
 
+def _type_number(dtype: str) -> int:
+    if dtype not in _TYPE_NUMBERS:
+        raise Declined(f"rules do not compute with {dtype}")
+    return _TYPE_NUMBERS[dtype]
+
+
 def full(sizes: Sequence[Extent], number: float, dtype: str) -> Tensor:
-    options = _TYPE_NUMBERS[dtype], None, None, None
+    options = _type_number(dtype), None, None, None
     return aten("full", list(sizes), number, *options, result=TensorType(_static(sizes), dtype))
 
 
