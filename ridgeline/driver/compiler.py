@@ -218,9 +218,9 @@ class _Compilation:
         try:
             with starting as second_half:
                 report = self._run_passes(flow.path, processed, options, units)
-                # IREE's code would not check its indices, and it is too late to add a mask.
-                if imported.should_have_masked(report, self.request):
-                    self._start_over(replace(self.request, leaves_a_scatter=True))
+                if kinds := imported.left_unprepared(report, self.request):
+                    left = self.request.left_to_iree | kinds
+                    self._start_over(replace(self.request, left_to_iree=left))
                 if second_half:
                     self._direct(second_half, report, units or [])
                 else:

@@ -16,6 +16,7 @@ _SORTS = [b"sort", b"topk", b"TopK"]
 _CONVOLUTIONS = [rb"conv(olution|_?[123]d|_transpose)", rb"onnx\.(QLinear)?Conv"]
 _POOLS = [rb"pool(ing_n|[123]d)", rb"onnx\.\w+Pool"]
 _SCATTERS = [b"scatter", b"Scatter", rb"index_(put|add|copy)"]
+_PREPARED = {"scatter": "scatter", "sort": "sort", "topk": "sort"}
 
 
 def passes_for(program: Path, request: Request) -> list[str]:
@@ -25,7 +26,7 @@ def passes_for(program: Path, request: Request) -> list[str]:
         "crop_windows": [*_CONVOLUTIONS, *_POOLS],
         "isolate_updates": _SCATTERS,
     }
-    if _expects_our_scatters(request):
+    if _expects_ours("scatter", request):
         signs["inline_indices"] = [b"scatter"]
     else:
         signs["mask_scatters"] = _SCATTERS
@@ -40,21 +41,26 @@ def passes_for(program: Path, request: Request) -> list[str]:
         # The pass harms no program, but a lookup as its sign would give every language model a
         # stop. So it runs for `torch.compile`, whose weights are arguments that IREE cannot hoist.
         signs["isolate_lookups"] = [rb"overwrite\.tensor"]
+    if _expects_ours("sort", request):
         signs["inline_positions"] = _SORTS
-    if "inline_positions" not in signs:
+    else:
         signs["keep_sorted_keys"] = signs["order_nans"] = _SORTS
     with program.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         mentions = cache(lambda word: re.search(word, data) is not None)
         return [name for name, words in signs.items() if any(map(mentions, words))]
 
 
-def should_have_masked(report: CostReport, request: Request) -> bool:
-    is_left = any((d.kind, d.kernel) == ("scatter", IREE_KERNEL) for d in report.dispatches)
-    return is_left and request.start <= Phase.INPUT and _expects_our_scatters(request)
+def left_unprepared(report: CostReport, request: Request) -> set[str]:
+    """What stays IREE's without the pass that has it check its indices or order its NaNs."""
+    if request.start > Phase.INPUT:
+        return set()
+    kinds = {_PREPARED.get(site.kind) for site in report.dispatches if site.kernel == IREE_KERNEL}
+    return {kind for kind in kinds if kind and _expects_ours(kind, request)}
 
 
-def _expects_our_scatters(request: Request) -> bool:
-    return names_a_gpu(request.flags) and request.options.kernels and not request.leaves_a_scatter
+def _expects_ours(kind: str, request: Request) -> bool:
+    is_possible = names_a_gpu(request.flags) and request.options.kernels
+    return is_possible and kind not in request.left_to_iree
 
 
 def run_passes(names: list[str], imported: Path, destination: Path, request: Request) -> None:

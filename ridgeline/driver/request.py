@@ -41,8 +41,8 @@ class Phase(IntEnum):
 class Request:
     """`flags` are those that IREE gets at every step; the other fields hold the rest.
 
-    `card` refines the target that IREE records in the module. A first try may show that the program
-    `leaves_a_scatter` to IREE.
+    `card` refines the target that IREE records in the module. A first try may show that a scatter
+    or a sort is `left_to_iree`.
     """
 
     input: str | None
@@ -54,7 +54,7 @@ class Request:
     split_input: bool
     flags: Flags
     card: Target | None = None
-    leaves_a_scatter: bool = False
+    left_to_iree: frozenset[str] = frozenset()
 
     @property
     def is_whole_program(self) -> bool:

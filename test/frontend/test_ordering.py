@@ -1,8 +1,13 @@
 """PyTorch's and ONNX's scans and sorts reach their kernels, and agree with their source."""
 
+import re
+
 import numpy as np
 import pytest
 
+import ridgeline
+from ridgeline.driver.api import compile_to_flow
+from ridgeline.errors import UnsupportedOp
 from support.interpreting import Interpreted
 from support.onnx_models import imported, onnx
 from support.pytorch import exported, torch
@@ -102,6 +107,28 @@ def test_an_argsort_of_a_dynamic_length_without_our_kernels(assert_as_eager):
     assert_as_eager(
         lambda x: (x.argsort(stable=True), x.topk(3)[1]), torch.randn(3, 50), dynamic=True
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*IREE")
+@pytest.mark.parametrize("function", [torch.sort, lambda x: x.topk(3)], ids=["sort", "topk"])
+def test_a_sort_that_a_gpu_leaves_to_iree_orders_its_nans(function):
+    program = exported(lambda x: tuple(function(x)), torch.randn(3, 50))
+    flow, report = compile_to_flow(program, target="sm_70")
+    assert {site.kernel for site in report.dispatches} == {"iree"}
+    assert re.search("cmpf (uno|ord)", str(flow))
+
+
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        ("cumsum", lambda z: z.cumsum(1)),
+        ("cumprod", lambda z: z.real.cumprod(1, dtype=z.dtype)),
+        ("scatter", lambda z: z.scatter(1, torch.zeros(3, 1, dtype=torch.long), 2.0)),
+    ],
+)
+def test_an_op_that_no_rule_has_for_complex_numbers_is_named(op, function):
+    with pytest.raises(UnsupportedOp, match=f"cannot compile aten.{op}"):
+        ridgeline.compile(exported(function, torch.randn(3, 5, dtype=torch.complex64)))
 
 
 ONNX = """
