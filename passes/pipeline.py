@@ -87,3 +87,10 @@ def run_pipeline(
             for run in {**_FLOW_PASSES, **(stand_ins or {})}.values():
                 run(module, options)
     return embed_costs.read_report(module, options)
+
+
+def selection_of(module: ir.Operation, options: Options) -> select_kernels.Selection:
+    """What the pipeline would choose from, for a tuner. It lacks the copies that guard updates."""
+    for earlier in (gather_preludes, clone_masks, estimate_costs, name_dispatches):
+        earlier.run(module, options)
+    return select_kernels.Selection(module, options)

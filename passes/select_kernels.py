@@ -224,8 +224,7 @@ class Selection:
         if site.name in options.denied or _is_denied_as_fused(group, options):
             return "its kernel failed to compile"
         request, pin = self.request(group), options.pin_of(site.function)
-        sizes = map(request.assumed, group.dispatch.symbols)
-        key = group.dispatch, pin, request.must_be_ours, request.cold_bytes, request.follows, *sizes
+        key = request.key_for(group.dispatch), pin
         if key not in self._known:
             try:
                 candidate = (

@@ -44,7 +44,7 @@ class TunedChoices:
         """The candidate to use in place of `untuned`, or the reason to leave `dispatch` to IREE."""
         if not self._entries:
             return untuned
-        key = dispatch, expected_sizes(dispatch, request)
+        key = request.key_for(dispatch), untuned.pick
         if key not in self._known:
             self._known[key] = self._outcome(dispatch, request, untuned)
         return self._known[key]

@@ -23,7 +23,7 @@ from ridgeline.measure.compiling import (
 )
 from ridgeline.measure.operators.operator import Case, Operator
 from ridgeline.measure.operators.programs import STATIC
-from ridgeline.passes.select_kernels import Selection
+from ridgeline.passes.pipeline import selection_of
 from ridgeline.passes.selection.selector import Candidate
 from ridgeline.targets.gpus import Target
 
@@ -144,7 +144,7 @@ def _ranking(problem: Operator, target: Target) -> list[Pick]:
         problem = problem.of({**problem.parameters, "dynamic": STATIC})
     source, flags = problem.program("f"), problem.compile_flags
     with api.read_at_flow(source, target=target.name, flags=flags) as (module, options):
-        selection = Selection(module, options)
+        selection = selection_of(module, options)
         for group, outcome in selection.outcomes():
             if isinstance(outcome, Candidate):
                 return selection.selector.ranking(group.dispatch, selection.request(group))

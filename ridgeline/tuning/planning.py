@@ -15,10 +15,9 @@ from ridgeline.formats.pack import Argument, Manifest, Pack, Task
 from ridgeline.formats.picks import Pick
 from ridgeline.formats.report import IREE_KERNEL
 from ridgeline.measure.compiling import BatchCompiler, Entry, Progress, compile_entries, driver_for
-from ridgeline.passes import clone_masks, estimate_costs, name_dispatches
 from ridgeline.passes.fusion.groups import Group
 from ridgeline.passes.options import Options
-from ridgeline.passes.select_kernels import Selection
+from ridgeline.passes.pipeline import selection_of
 from ridgeline.passes.selection.selector import Candidate
 from ridgeline.passes.selection.tuned import expected_sizes, revision_of
 from ridgeline.targets.gpus import Target
@@ -86,14 +85,6 @@ def compile_tunables(plan: Plan, tunables: Sequence[Tunable], progress: Progress
     driver = driver_for(plan.target)
     manifest = Manifest(plan.target.name, driver, True, (), candidates, tuple(tasks))
     return Pack(manifest, compiler.modules)
-
-
-def selection_of(module: ir.Operation, options: Options) -> Selection:
-    """Runs the passes that it needs first."""
-    clone_masks.run(module, options)
-    estimate_costs.run(module, options)
-    name_dispatches.run(module, options)
-    return Selection(module, options)
 
 
 def _tunables(module: ir.Operation, options: Options, top_k: int | None) -> list[Tunable]:

@@ -21,10 +21,10 @@ from ridgeline.measure.operators.operator import Operator
 from ridgeline.measure.tensors import NumpyTensors, Tensor
 from ridgeline.passes.analysis.handles import definer
 from ridgeline.passes.fusion.groups import Group
+from ridgeline.passes.pipeline import selection_of
 from ridgeline.passes.selection.selector import Candidate
 from ridgeline.targets.gpus import Target
 from ridgeline.tuning.extraction import Extract, extract
-from ridgeline.tuning.planning import selection_of
 from ridgeline.tuning.survey_problems import program_of
 
 _FUNCTIONS_PER_READ = 100
