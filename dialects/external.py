@@ -8,6 +8,8 @@ the length of a padded table. An embedding bag crosses in the same way, with any
 
 from iree.compiler import ir
 
+from ridgeline.dialects.nesting import enclosing_module
+
 _OP = "ridge.op"
 _BROADCAST = "ridge.broadcast"
 
@@ -31,10 +33,7 @@ def callee(op: ir.Operation) -> ir.Operation | None:
     """The declaration, if `op` is the call that stands for a `ridge` op."""
     if op.name != "flow.call":
         return None
-    module = op.parent
-    while module.name != "builtin.module":
-        module = module.parent
-    function = ir.SymbolTable(module)[op.attributes["callee"].value].operation
+    function = ir.SymbolTable(enclosing_module(op))[op.attributes["callee"].value].operation
     return function if is_declaration(function) else None
 
 

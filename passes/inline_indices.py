@@ -9,7 +9,7 @@ from iree.compiler.dialects import flow
 
 from ridgeline.ir.dispatch import SCATTER
 from ridgeline.passes.analysis.handles import children, definer, descendants
-from ridgeline.passes.frontend.nests import dynamic_extents
+from ridgeline.passes.nests import dynamic_extents
 from ridgeline.passes.options import Options
 
 NAME = "ridge-inline-indices"

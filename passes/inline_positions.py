@@ -12,7 +12,7 @@ from iree.compiler.passmanager import PassManager
 from ridgeline.ir.dispatch import SORT
 from ridgeline.passes.analysis.handles import children, definer, descendants
 from ridgeline.passes.analysis.slices import leading_slices
-from ridgeline.passes.frontend.nests import dynamic_extents
+from ridgeline.passes.nests import dynamic_extents
 from ridgeline.passes.options import Options
 
 NAME = "ridge-inline-positions"

@@ -7,8 +7,8 @@ than the weights', and the way round that in `lowering/convolutions.py` is only 
 from iree.compiler import ir
 
 from ridgeline.passes.analysis.handles import children, definer, descendants
-from ridgeline.passes.frontend.nests import before_views, kept_apart
 from ridgeline.passes.layout.axes import is_convolution, tied_tensors
+from ridgeline.passes.nests import before_views, kept_apart
 from ridgeline.passes.options import Options
 
 NAME = "ridge-isolate-images"

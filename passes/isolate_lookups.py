@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from iree.compiler import ir
 
 from ridgeline.passes.analysis.handles import definer, descendants
-from ridgeline.passes.frontend.nests import kept_apart
 from ridgeline.passes.layout.axes import COLLAPSE, EXPAND, indexing_maps, loops_in
+from ridgeline.passes.nests import kept_apart
 from ridgeline.passes.options import Options
 
 NAME = "ridge-isolate-lookups"

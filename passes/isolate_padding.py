@@ -8,8 +8,8 @@ from iree.compiler import ir
 from iree.compiler.dialects import flow, tensor
 
 from ridgeline.passes.analysis.handles import definer, descendants, operand_groups
-from ridgeline.passes.frontend.nests import dynamic_extents, extent, split_mixed
 from ridgeline.passes.layout.axes import COLLAPSE, EXPAND, slides, tied_tensors
+from ridgeline.passes.nests import dynamic_extents, extent, split_mixed
 from ridgeline.passes.options import Options
 
 NAME = "ridge-isolate-padding"

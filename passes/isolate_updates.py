@@ -7,7 +7,7 @@ from iree.compiler import ir
 
 from ridgeline.ir.dispatch import SCATTER
 from ridgeline.passes.analysis.handles import children, definer, descendants, is_tensor
-from ridgeline.passes.frontend.nests import Indexed, before_views, in_own_dispatch, nest
+from ridgeline.passes.nests import Indexed, before_views, in_own_dispatch, nest
 from ridgeline.passes.options import Options
 
 NAME = "ridge-isolate-updates"

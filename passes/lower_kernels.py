@@ -33,11 +33,7 @@ from ridgeline.passes.lowering.bounds import bound_gathers
 from ridgeline.passes.lowering.convolutions import fix_convolutions
 from ridgeline.passes.lowering.flow_executables import expand_call
 from ridgeline.passes.lowering.functions import fix_functions
-from ridgeline.passes.lowering.iree_fixes import (
-    fix_attention,
-    keep_workloads_distinct,
-    skip_empty_grids,
-)
+from ridgeline.passes.lowering.grids import keep_workloads_distinct, skip_empty_grids
 from ridgeline.passes.lowering.launches import (
     Interface,
     build_executable,
@@ -45,14 +41,14 @@ from ridgeline.passes.lowering.launches import (
     replace_sites,
 )
 from ridgeline.passes.lowering.manifests import leave_manifest
+from ridgeline.passes.lowering.masked_attention import fix_attention
+from ridgeline.passes.lowering.misalignments import Misalignments
 from ridgeline.passes.lowering.placement import (
-    Misalignments,
-    hide_carried_offsets,
     overwrite_arguments_in_place,
     placed_over_operands,
     put_off_placing,
-    separate_self_copies,
 )
+from ridgeline.passes.lowering.scratch_copies import hide_carried_offsets, separate_self_copies
 from ridgeline.passes.lowering.units import Specification
 from ridgeline.passes.options import Options
 

@@ -13,7 +13,7 @@ from ridgeline.ir.dispatch import SCATTER
 from ridgeline.ir.dtypes import I1, I64
 from ridgeline.kernels.builder.values import Value, compare, mlir_type
 from ridgeline.passes.analysis.handles import definer, descendants, scalar_type
-from ridgeline.passes.frontend.nests import (
+from ridgeline.passes.nests import (
     as_index,
     before_views,
     dynamic_extents,

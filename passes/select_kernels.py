@@ -36,7 +36,7 @@ from ridgeline.passes.fusion.attention import Cores, find_cores, grow_cores
 from ridgeline.passes.fusion.groups import Group, form_groups, sites_outside
 from ridgeline.passes.fusion.padding import gather_padding
 from ridgeline.passes.fusion.subgraphs import cover, is_prelude
-from ridgeline.passes.lowering.placement import packs_loosely
+from ridgeline.passes.lowering.misalignments import packs_loosely
 from ridgeline.passes.options import Options
 from ridgeline.passes.selection.clocks import slowdowns
 from ridgeline.passes.selection.cold_operands import ColdOperands

@@ -12,7 +12,7 @@ from ridgeline.ir.attention import ATTENTION
 from ridgeline.ir.dtypes import F32, F64, I1
 from ridgeline.kernels.builder import Value, apply, select
 from ridgeline.passes.analysis.handles import DYNAMIC, children, descendants, scalar_type
-from ridgeline.passes.frontend.nests import Indexed, nest
+from ridgeline.passes.nests import Indexed, nest
 from ridgeline.passes.options import Options
 
 NAME = "ridge-spell-out-attention"

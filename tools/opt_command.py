@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from ridgeline.driver.expected_errors import verify_errors
 from ridgeline.driver.flags import Flags, flag_name, read_command_line
 from ridgeline.driver.iree_tools import IreeError
-from ridgeline.driver.opt import PassList, verify_errors
+from ridgeline.driver.opt import PassList
 from ridgeline.driver.pass_flags import FlagParser, pass_options
 from ridgeline.driver.sources import Source
 from ridgeline.errors import CompileError

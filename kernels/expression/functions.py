@@ -15,6 +15,7 @@ from functools import reduce
 from iree.compiler import ir
 
 from ridgeline.dialects.lazy import llvm, nvvm, rocdl
+from ridgeline.dialects.nesting import enclosing_module
 from ridgeline.ir.dtypes import F32, F64, I64
 from ridgeline.kernels.builder import Value, apply, compare, constant, fma, select
 from ridgeline.kernels.builder.values import each_element, mlir_type
@@ -199,9 +200,7 @@ def _call(op: str, target: Target, *operands: Value) -> Value:
 
 
 def _declare(symbol: str, signature: str) -> None:
-    module = ir.InsertionPoint.current.block.owner.operation
-    while module.name != "builtin.module":
-        module = module.parent
+    module = enclosing_module(ir.InsertionPoint.current.block.owner.operation)
     if symbol not in ir.SymbolTable(module):
         with ir.InsertionPoint.at_block_begin(module.regions[0].blocks[0]):
             function_type = ir.TypeAttr.get(ir.Type.parse(signature))

@@ -17,9 +17,7 @@ from ridgeline.kernels.families.estimates import (
     slower,
 )
 from ridgeline.kernels.families.family import Request, Schedule
-from ridgeline.targets.gpus import Target
-
-_MOST_THREADS = 1024
+from ridgeline.targets.gpus import MOST_THREADS, Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +102,7 @@ class MemoryBound(Estimator):
             per_unit * self.workgroup_start * target.launch_us,
             overlap=self.overlap,
         )
-        crowding = 1 + self.lockstep * (f.threads / _MOST_THREADS) ** 2
+        crowding = 1 + self.lockstep * (f.threads / MOST_THREADS) ** 2
         latency = (
             f.launches * self.start
             + f.waits * (self.cached_wait + missed * self.cold_wait)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from ridgeline.ir.bodies import (
     Apply,
     Body,
-    Extract,
     LoopIndex,
     Operand,
     Step,
     before_casts,
     is_cast,
+    needed_for,
 )
 from ridgeline.ir.dispatch import Dispatch, LoopNest, index_loops
 from ridgeline.ir.dtypes import INDEX
@@ -21,14 +21,10 @@ _COUNTED_PREFIXES = ("arith.", "math.", "complex.")
 
 def sources(body: Body, positions: Iterable[int], *, through_extracts: bool = True) -> list[Step]:
     """The steps at `positions` and all that they are computed from, in the body's order."""
-    needed = set(positions)
-    for position in range(max(needed, default=-1), -1, -1):
-        step = body.steps[position]
-        if position in needed and (
-            isinstance(step, Apply) or (through_extracts and isinstance(step, Extract))
-        ):
-            needed.update(step.operands)
-    return [body.steps[position] for position in sorted(needed)]
+    followed = [
+        step if through_extracts or isinstance(step, Apply) else None for step in body.steps
+    ]
+    return [body.steps[position] for position in needed_for(followed, positions)]
 
 
 def used_operands(body: Body) -> set[int]:

@@ -8,6 +8,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import flow, tensor
 
 from ridgeline.dialects import external, reorder
+from ridgeline.dialects.nesting import enclosing_function
 from ridgeline.dialects.reorder import RidgeOp
 from ridgeline.ir.arrays import spell_shape
 from ridgeline.ir.dtypes import INDEX
@@ -25,9 +26,7 @@ def call(
     broadcast: bool = False,
 ) -> ir.Value:
     """Declares a callee too, which reports and profilers show as `main_complete_cumsum_Dxi32`."""
-    function = ir.InsertionPoint.current.block.owner.operation
-    while function.parent.name != "builtin.module":
-        function = function.parent.operation
+    function = enclosing_function(ir.InsertionPoint.current.block.owner.operation)
     extents = [None if extent == DYNAMIC else extent for extent in result.shape]
     words = [
         symbol_name(function) or "initializer",

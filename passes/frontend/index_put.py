@@ -14,8 +14,8 @@ from ridgeline.dialects.lazy import linalg
 from ridgeline.ir import dtypes
 from ridgeline.ir.dispatch import SCATTER
 from ridgeline.kernels.builder.values import Value, mlir_type, select
-from ridgeline.passes.frontend.nests import as_index, extent, in_own_dispatch
 from ridgeline.passes.frontend.tensors import BOOL, I32, I64, Extent, Tensor, broadcast_size
+from ridgeline.passes.nests import as_index, extent, in_own_dispatch
 
 _INDEX_TYPES = (I32, I64)
 # By PyTorch's name, the op for floats, signed and unsigned integers, and booleans.

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from iree.compiler import ir
 
+from ridgeline.dialects.nesting import enclosing_module
 from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.bodies import (
     Apply,
@@ -99,10 +100,7 @@ def _constant_behind(value: ir.Value) -> ir.Attribute | None:
     op = definer(before_reshapes(value))
     if op is None or op.name != "util.global.load":
         return None
-    module = op
-    while module.name != "builtin.module":
-        module = module.parent.operation
-    variable = ir.SymbolTable(module)[op.attributes["global"].value].operation
+    variable = ir.SymbolTable(enclosing_module(op))[op.attributes["global"].value].operation
     return None if "is_mutable" in variable.attributes else attribute_of(variable, "initial_value")
 
 

@@ -16,9 +16,9 @@ from ridgeline.passes.analysis.handles import (
     descendants,
     is_tensor,
 )
-from ridgeline.passes.frontend.nests import Indexed, extent, kept_apart, nest
 from ridgeline.passes.layout import axes
 from ridgeline.passes.layout.axes import Order
+from ridgeline.passes.nests import Indexed, extent, kept_apart, nest
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from iree.compiler import ir
 from iree.compiler.dialects import tensor
 
 from ridgeline.passes.analysis.handles import DYNAMIC
-from ridgeline.passes.frontend.nests import extent, split_mixed
 from ridgeline.passes.layout.axes import indexing_maps, loops_in, nest_tensors
+from ridgeline.passes.nests import extent, split_mixed
 
 
 class Reach(NamedTuple):

@@ -10,7 +10,7 @@ from ridgeline.ir.dtypes import INDEX
 from ridgeline.kernels.builder import Value, Variable, compare, constant, select, when
 from ridgeline.passes.analysis.calls import Export
 from ridgeline.passes.analysis.handles import DYNAMIC, definer, descendants, scalar_type
-from ridgeline.passes.frontend.nests import as_index, extent
+from ridgeline.passes.nests import as_index, extent
 
 
 def bound_gathers(export: Export) -> None:

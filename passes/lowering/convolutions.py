@@ -13,9 +13,9 @@ from ridgeline.dialects.lazy import linalg
 from ridgeline.kernels.builder import constant
 from ridgeline.passes.analysis.calls import Export
 from ridgeline.passes.analysis.handles import children, definer, descendants, dtype_of
-from ridgeline.passes.frontend.nests import Indexed, extent, nest
 from ridgeline.passes.layout import axes
 from ridgeline.passes.layout.windows import crop_image, reaches
+from ridgeline.passes.nests import Indexed, extent, nest
 
 _FUSE_ELEMENTWISE = "func.func(linalg-fuse-elementwise-ops)"
 

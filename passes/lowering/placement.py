@@ -1,52 +1,34 @@
-"""Keeps IREE from placing a tensor where it would do harm.
+"""Keeps IREE from placing a tensor in memory that a dispatch has yet to read.
 
-That is in memory which a dispatch has yet to read, or off the 16-byte boundary that our kernels
-rely on. IREE places no tied tensor, and copies it instead.
+IREE places no tied tensor, and copies it instead.
 """
 
-import re
-
 from iree.compiler import ir
-from iree.compiler.dialects import flow, util
+from iree.compiler.dialects import flow
 
+from ridgeline.dialects.nesting import enclosing_module
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Buffer, Dispatch
-from ridgeline.ir.dtypes import INDEX
-from ridgeline.ir.sizes import Size, product, size, total
-from ridgeline.kernels.builder import Value, constant
 from ridgeline.kernels.expression.steps import Gather
 from ridgeline.kernels.families.elementwise.problem import match_elementwise
 from ridgeline.passes.analysis.aliasing import (
-    SAME_MEMORY,
     Overwrite,
     borrowed_arguments,
     destinations,
     history,
     is_placed_before_a_read,
     memory_of,
-    origin,
     updated_operands,
 )
 from ridgeline.passes.analysis.calls import dynamic_dims
 from ridgeline.passes.analysis.handles import (
-    DYNAMIC,
-    attribute_of,
     children,
     definer,
-    descendants,
-    dtype_of,
     is_tensor,
-    mixed_sizes,
     operand_groups,
 )
-from ridgeline.passes.analysis.host_sizes import HostSizes
 from ridgeline.passes.fusion.groups import Group
 from ridgeline.passes.lowering.launches import entry_point, executable_name
-from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
-
-_SLICE, _UPDATE = "flow.tensor.slice", "flow.tensor.update"
-# IREE may yet fold these away, and what passes through them is not followed.
-_CONTROL_FLOW = ("scf.", "cf.", "arith.select")
 
 
 def placed_over_operands(group: Group) -> frozenset[int]:
@@ -137,9 +119,8 @@ def _ancestors(value: ir.Value) -> set[ir.Operation]:
 def _hold(tensor: ir.Value, dims: list[ir.Value], after: ir.Value | None = None) -> ir.Value:
     """`tensor`, tied through a dispatch with an empty grid, which is ordered but not launched."""
     operands = [tensor] if after is None else [tensor, after]
-    name, module = "hold" if after is None else "hold_after", tensor.owner.operation
-    while module.name != "builtin.module":
-        module = module.parent.operation
+    name = "hold" if after is None else "hold_after"
+    module = enclosing_module(tensor.owner.operation)
     if executable_name(name) not in ir.SymbolTable(module):
         bindings = ", ".join(f"%{at}: !stream.binding" for at in range(len(operands)))
         template = ir.Module.parse(f"""
@@ -179,137 +160,3 @@ def _is_pointwise(dispatch: Dispatch, read: Buffer) -> bool:
             isinstance(step, Gather) and step.view.buffer == read for step in expression.steps
         )
     )
-
-
-class Misalignments:
-    """The slices and updates of one module whose offsets are not known to be aligned.
-
-    IREE binds a `flow.tensor.slice` where it lies, and has a dispatch write straight into the
-    target of a `flow.tensor.update`, at any offset.
-    """
-
-    def __init__(self, module: ir.Operation) -> None:
-        self._ops = set[ir.Operation]()
-        for function in (op.operation for op in module.regions[0].blocks[0]):
-            ops = [] if function.name.endswith(".executable") else descendants(function)
-            if windows := [op for op in ops if op.name in (_SLICE, _UPDATE)]:
-                host = HostSizes(function, ops)
-                self._ops.update(op for op in windows if not _is_aligned(op, host))
-
-    def at_risk(self, group: Group) -> frozenset[int]:
-        """The ids of the buffers that must be tied."""
-        if not self._ops:
-            return frozenset()
-        read = (at for at, value in group.operands.items() if self._may_be_window(value))
-        written = (at for at, value in group.results.items() if self._may_be_placed(value))
-        return frozenset((*read, *written))
-
-    def _may_be_window(self, value: ir.Value) -> bool:
-        while (op := definer(value)) is not None and op.name in SAME_MEMORY:
-            if op in self._ops:
-                return True
-            value = op.operands[0]
-        if op is None:
-            return is_tensor(value) and not _is_function(value.owner.owner.operation)
-        return str(op.name).startswith(_CONTROL_FLOW)
-
-    def _may_be_placed(self, value: ir.Value) -> bool:
-        aliases = [value]
-        for alias in aliases:
-            for user in (use.owner.operation for use in alias.uses):
-                is_part = user.name == _UPDATE and alias in operand_groups(user)[3]
-                if (is_part and user in self._ops) or user.name.startswith(_CONTROL_FLOW):
-                    return True
-                # A part may turn out to be the whole.
-                if is_part or user.name in SAME_MEMORY:
-                    aliases.append(user.result)
-        return False
-
-
-def packs_loosely(module: ir.Operation) -> bool:
-    """Whether it, or one of its functions, lets IREE start any tensor off the boundary."""
-    configs = (attribute_of(op, "stream.resources") for op in (module, *children(module)))
-    # The bindings have no accessors for this attribute.
-    alignments = re.findall(r"min_buffer_offset_alignment = (\d+)", "".join(map(str, configs)))
-    return any(int(alignment) % WIDEST_ACCESS_BYTES for alignment in alignments)
-
-
-def _is_function(op: ir.Operation) -> bool:
-    return op.name in ("util.func", "func.func") and len(op.regions[0].blocks) == 1
-
-
-def _is_aligned(window: ir.Operation, host: HostSizes) -> bool:
-    """The operands of both ops start with the whole tensor, its dynamic sizes and the corner."""
-    (whole,), dynamic_sizes, corner, *_ = operand_groups(window)
-
-    def formula(value: ir.Value) -> Size:
-        return host.read(value).formula
-
-    shape = mixed_sizes(whole.type.shape, dynamic_sizes, formula)
-    offset = total(formula(at) * product(shape[axis + 1 :]) for axis, at in enumerate(corner))
-    element_bits = size(dtype_of(whole.type.element_type).bits)
-    return (offset * element_bits).is_multiple_of(8 * WIDEST_ACCESS_BYTES)
-
-
-def separate_self_copies(module: ir.Operation) -> None:
-    """Keeps IREE from copying a part of a tensor straight onto that tensor.
-
-    It folds a `flow.tensor.slice` and the `flow.tensor.update` that takes it into one copy, and
-    then drops the clone that kept their memories apart. The runtime refuses a copy whose ranges
-    overlap. So such a part goes by way of a scratch tensor.
-    """
-    for function in children(module):
-        for op in () if function.name.endswith(".executable") else descendants(function):
-            if op.name == "flow.tensor.update":
-                (target,), _, corner, (part,), dynamic_sizes = operand_groups(op)
-                if corner and origin(part) == origin(target):
-                    position = len(op.operands) - len(dynamic_sizes) - 1
-                    with ir.InsertionPoint(op), op.location:
-                        op.operands[position] = _copy_of(part, dynamic_sizes)
-
-
-def hide_carried_offsets(function: ir.Operation) -> None:
-    """Keeps IREE from losing the offset of a tensor that a loop or a branch hands on.
-
-    It packs tensors at offsets that `util.align` rounds up, for which its analysis has no range at
-    unbounded sizes. Where such an offset meets a constant one, it takes both for the constant. A
-    barrier hides the offset, but also what else shares the memory, so it gets a copy.
-    """
-    ops = descendants(function)
-    edges = [op for op in ops if op.name.startswith(("scf.", "cf."))]
-    if not edges or all(r.type.has_static_shape for op in ops for r in op.results if is_tensor(r)):
-        return
-    for op in edges:
-        for position, operand in enumerate(op.operands):
-            if is_tensor(operand) and _has_known_sizes(operand):
-                with ir.InsertionPoint(op), op.location:
-                    copy = _copy_of(operand, dynamic_dims(operand))
-                    op.operands[position] = util.optimization_barrier([copy.type], [copy])
-
-
-def _has_known_sizes(tensor: ir.Value) -> bool:
-    """Others come straight from a loop or a branch, and so from behind a barrier."""
-    op = definer(tensor)
-    is_sized = op is not None and op.name.startswith(("flow.", "hal.tensor.import"))
-    return bool(is_sized or tensor.type.has_static_shape)
-
-
-def _copy_of(part: ir.Value, dynamic_sizes: list[ir.Value]) -> ir.Value:
-    """The scratch has a row to spare, since an update of a whole tensor would be folded away."""
-    if not part.type.rank:
-        row = ir.RankedTensorType.get([1], part.type.element_type)
-        copy = _copy_of(flow.TensorReshapeOp(row, part, [], []).result, [])
-        return flow.TensorReshapeOp(part.type, copy, [], []).result
-    shape, sizes = part.type.shape, iter(dynamic_sizes)
-    lengths = [next(sizes) if n == DYNAMIC else constant(n, INDEX).ir for n in shape]
-    corner = [constant(0, INDEX).ir] * len(shape)
-    if shape[0] == DYNAMIC:
-        padded, padded_sizes = shape, [(Value(lengths[0], INDEX) + 1).ir, *dynamic_sizes[1:]]
-    else:
-        padded, padded_sizes = [shape[0] + 1, *shape[1:]], dynamic_sizes
-    scratch_type = ir.RankedTensorType.get(padded, part.type.element_type)
-    scratch = flow.TensorAllocaOp(scratch_type, padded_sizes).result
-    filled = flow.TensorUpdateOp(scratch, padded_sizes, corner, part, dynamic_sizes).result
-    return flow.TensorSliceOp(
-        part.type, filled, padded_sizes, corner, lengths, dynamic_sizes
-    ).result

@@ -30,6 +30,8 @@ CACHE_LINE_BYTES = 128
 BANK_BYTES = 4
 # Of a compute unit. Each issues the instructions of one wave at a time.
 SCHEDULERS = 4
+# Of a workgroup.
+MOST_THREADS = 1024
 # Indices up to this leave room in 32 bits for a tile's overhang.
 LARGEST_I32_INDEX = 2**31 - 2**24
 

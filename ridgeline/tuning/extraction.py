@@ -11,6 +11,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, func
 
 from ridgeline.dialects import external
+from ridgeline.dialects.nesting import enclosing_function
 from ridgeline.errors import Declined
 from ridgeline.formats.pack import Argument
 from ridgeline.ir.arrays import spell_shape
@@ -100,9 +101,7 @@ def _attributes(op: ir.Operation) -> list[ir.NamedAttribute]:
 
 
 def _formulas(group: Group, numbers: list[ir.Value]) -> dict[ir.Value, Size]:
-    function = group.leader.op
-    while function.parent.name != "builtin.module":
-        function = function.parent.operation
+    function = enclosing_function(group.leader.op)
     host = HostSizes(function, descendants(function))
     return {value: host.read(value).formula for value in numbers if has_formula(scalar_type(value))}
 

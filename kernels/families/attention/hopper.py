@@ -22,6 +22,7 @@ from ridgeline.kernels.hardware.nvidia import synchronization as sync
 from ridgeline.kernels.hardware.nvidia.synchronization import WARP, WARPGROUP, NamedBarrier
 from ridgeline.kernels.hardware.nvidia.tensor_map import MAP_BYTES, workgroup_maps
 from ridgeline.kernels.tile.addressing import Corner
+from ridgeline.kernels.tile.collectives import uniform
 from ridgeline.kernels.tile.epilogue import EpilogueTile
 from ridgeline.kernels.tile.loaders import TmaLoader
 from ridgeline.kernels.tile.matrices import Source
@@ -79,7 +80,7 @@ class HopperAttentionKernel:
     ) -> None:
         self.kernel, self.footprint, self.tiling = kernel, footprint, footprint.tiling
         problem, schedule = self.tiling.problem, self.tiling.schedule
-        self.warp, self.lane = sync.uniform_warp(kernel), kernel.thread() % WARP
+        self.warp, self.lane = uniform(kernel, kernel.thread() // WARP), kernel.thread() % WARP
         self.consumer = self.warp // 4 - 1
         *self.maps, result_map = workgroup_maps(kernel, maps, MAPS_PER_WORKGROUP)
 

@@ -33,14 +33,14 @@ _HEAVIEST = 2.0**8
 
 
 @dataclass(frozen=True)
-class Scores:
+class ScaledTile:
     """`values` times `scale`. That product is left to the softmax, where it costs nothing."""
 
     values: RegisterTile
     scale: Value
 
 
-def score(tile: Tile, block: Block, products: RegisterTile) -> Scores:
+def score(tile: Tile, block: Block, products: RegisterTile) -> ScaledTile:
     """Most blocks are spared the mask and the band's edges."""
     tiling, scores = tile.tiling, tile.tiling.problem.scores
     matrices = tiling.over_rows(scores.expression, tiling.problem.keys)
@@ -54,7 +54,7 @@ def score(tile: Tile, block: Block, products: RegisterTile) -> Scores:
         values.assign(points.evaluate(scores.plain, products).map(widen))
     with when(~tile.queries.all_see(block.key, tiling.schedule.tile_n), carry=values.variables):
         values.assign(_within_band(tile, block, values))
-    return Scores(values, scale.value)
+    return ScaledTile(values, scale.value)
 
 
 def _within_band(tile: Tile, block: Block, values: RegisterTile) -> RegisterTile:
@@ -83,7 +83,7 @@ class OnlineSoftmax:
     def variables(self) -> list[Variable]:
         return [self.peak, self.total]
 
-    def update(self, scores: Scores) -> tuple[RegisterTile, Value]:
+    def update(self, scores: ScaledTile) -> tuple[RegisterTile, Value]:
         """The block's weights, and for each row the factor by which the earlier ones shrink."""
         kernel, values = self.kernel, scores.values
         peak = self._next_peak(scores)
@@ -103,7 +103,7 @@ class OnlineSoftmax:
         self.total.value = fma(self.total.value, shrink, weights.reduce_in_lane(operator.add))
         return weights, shrink
 
-    def _next_peak(self, scores: Scores) -> Value:
+    def _next_peak(self, scores: ScaledTile) -> Value:
         """It stays unless a key outweighs all of its lane's so far, which spares most rescaling.
 
         Such a key must have the weight 1, since the rounding of any other would show in the result.

@@ -13,10 +13,11 @@ from ridgeline.kernels.expression.numerics import widen
 from ridgeline.kernels.families.family import Launch, scratch_buffer
 from ridgeline.kernels.families.reduction.all_reduce import Reducer, Stretch, state_types
 from ridgeline.kernels.families.reduction.byte_sums import add_bytes
-from ridgeline.kernels.families.reduction.schedule import MOST_THREADS, Geometry, power_of_two_above
+from ridgeline.kernels.families.reduction.schedule import Geometry, power_of_two_above
 from ridgeline.kernels.families.reduction.slots import Slot
 from ridgeline.kernels.families.reduction.traversal import Traversal, row_grid, traversals
 from ridgeline.kernels.tile.collectives import State, either
+from ridgeline.targets.gpus import MOST_THREADS
 
 _PARTIALS_IN_FLIGHT = 4
 _FINISHING_THREADS = 256

@@ -12,17 +12,16 @@ from ridgeline.kernels.families.family import (
     Variant,
     first_that_applies,
 )
+from ridgeline.kernels.families.reduction.bundles import can_bundle
 from ridgeline.kernels.families.reduction.byte_sums import sums_bytes
 from ridgeline.kernels.families.reduction.problem import ReductionProblem
 from ridgeline.kernels.families.reduction.schedule import (
     FITTED,
-    MOST_THREADS,
     Geometry,
     ReductionSchedule,
     allows_overlap,
-    can_bundle,
 )
-from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
+from ridgeline.targets.gpus import MOST_THREADS, WIDEST_ACCESS_BYTES, Target
 
 # A schedule, and the sizes at which it is wanted if it applies and no earlier one does.
 _Choice: TypeAlias = tuple[ReductionSchedule, SizeLike]

@@ -1,20 +1,20 @@
 """How rows are divided among threads."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from ridgeline.errors import Declined
 from ridgeline.formats.picks import setting
 from ridgeline.ir.sizes import Size, SizeLike, divides, less, maximum, minimum, product, size, total
-from ridgeline.kernels.expression.steps import Layout, Position, Read
+from ridgeline.kernels.expression.steps import Layout, Read
+from ridgeline.kernels.families.reduction.bundles import bundle, can_bundle, starts_aligned
 from ridgeline.kernels.families.reduction.problem import (
     ReductionProblem,
 )
-from ridgeline.targets.gpus import LARGEST_I32_INDEX, WIDEST_ACCESS_BYTES, Target
+from ridgeline.targets.gpus import LARGEST_I32_INDEX, MOST_THREADS, WIDEST_ACCESS_BYTES, Target
 
 FITTED = 0
-MOST_THREADS = 1024
 
 # Neighbouring threads cover at least this many bytes, so that every sector they fetch is used.
 _SEGMENT_BYTES = 128
@@ -400,48 +400,3 @@ def power_of_two_above(count: SizeLike, limit: int) -> Size:
     """The least power of two that reaches `count`, up to the power of two `limit`."""
     powers = (1 << exponent for exponent in range(limit.bit_length() - 1))
     return 1 + total(less(power, count) * power for power in powers)
-
-
-def can_bundle(problem: ReductionProblem) -> bool:
-    """Whether it is one pass down columns, whose terms cannot tell where a line ends."""
-    kept = problem.kept
-    if problem.sweeps > 1 or not problem.is_column_reduction or len(problem.shape) != kept + 1:
-        return False
-    layouts = _term_layouts(problem)
-    is_forward = all(stride.low >= 0 for layout in layouts for stride in layout.strides)
-    return is_forward and all(layout.joins(kept, kept - 1, problem.shape) for layout in layouts)
-
-
-def bundle(problem: ReductionProblem, count: Size, vector_width: int) -> ReductionProblem:
-    """Lays `count` lines side by side, so that an odd width becomes whole vectors.
-
-    A dense `m` by `n` matrix is also one of `m // count` by `count * n`, and a few lines left over.
-    The totals of that wider matrix are `count` partials for each column of the first. Only its
-    terms mean anything, and only if `starts_aligned`.
-    """
-
-    def widen(layout: Layout) -> Layout:
-        *batches, column, line = layout.strides
-        if line == 0:
-            return layout
-        # Rounding changes no start that is aligned, and lets the loads rely on that.
-        rounded = (stride // vector_width * vector_width for stride in batches)
-        return replace(layout, strides=(*rounded, column, line * count))
-
-    *batches, width, lines = problem.shape
-    shape = (*batches, width * count, lines // count)
-    return replace(problem, shape=shape, expression=problem.expression.with_layouts(widen))
-
-
-def starts_aligned(problem: ReductionProblem, vector_width: int) -> Size:
-    """1 where the matrices of a batch lie whole vectors apart."""
-    return product(
-        maximum(less(problem.shape[axis], 2), divides(vector_width, layout.strides[axis]))
-        for layout in _term_layouts(problem)
-        if layout.strides[-1] != 0
-        for axis in range(problem.kept - 1)
-    )
-
-
-def _term_layouts(problem: ReductionProblem) -> list[Layout]:
-    return [step.layout for step in problem.term_steps if isinstance(step, Read | Position)]

@@ -111,11 +111,6 @@ def publish_barriers() -> None:
     nvvm.FenceMbarrierInitOp()
 
 
-def uniform_warp(kernel: Kernel) -> Value:
-    """Its number. The shuffle tells ptxas that the lanes agree, so its branches are uniform."""
-    return kernel.shuffle(kernel.thread() // WARP, "idx", 0)
-
-
 def warp_roles(warp: Value, count: int, first: int = 0) -> Iterator[int]:
     """Runs its body once for each of `count` warps, with that warp's number.
 

@@ -31,6 +31,7 @@ from ridgeline.kernels.hardware.nvidia.synchronization import WARP, WARPGROUP, N
 from ridgeline.kernels.hardware.nvidia.tensor_map import MAP_BYTES, workgroup_maps
 from ridgeline.kernels.hardware.nvidia.wgmma import BLOCK_ROWS
 from ridgeline.kernels.tile.addressing import Corner
+from ridgeline.kernels.tile.collectives import uniform
 from ridgeline.kernels.tile.epilogue import EpilogueTile
 from ridgeline.kernels.tile.loaders import AsyncLoader, TmaLoader, UnpackingLoader
 from ridgeline.kernels.tile.matrices import Source
@@ -98,7 +99,7 @@ class HopperGemmKernel:
 
         self.thread = kernel.thread()
         self.lane = self.thread % WARP
-        self.warp = sync.uniform_warp(kernel)
+        self.warp = uniform(kernel, kernel.thread() // WARP)
         self.consumer = self.warp // 4 - 1
         self.own_rows = self.consumer % schedule.consumers_per_tile * schedule.consumer_rows
 

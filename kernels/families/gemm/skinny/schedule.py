@@ -12,7 +12,7 @@ from ridgeline.formats.picks import setting
 from ridgeline.kernels.families.gemm.skinny.problem import SkinnyProblem
 from ridgeline.kernels.hardware.matrix_cores import Instruction
 from ridgeline.kernels.tile.matrices import Formula, run_extents
-from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
+from ridgeline.targets.gpus import MOST_THREADS, WIDEST_ACCESS_BYTES, Target
 
 _WORD_BITS = 32
 # Addresses, counters and the values on their way to an instruction.
@@ -169,7 +169,7 @@ class SkinnyTraits:
             return "a prologue, and a second product, need all of K"
         if problem.prologue and problem.m.high > min(s.tile_m, self.threads):
             return "a prologue's rows are one tile"
-        if self.threads > 1024 or self.occupancy < 1:
+        if self.threads > MOST_THREADS or self.occupancy < 1:
             return "a workgroup must fit on a compute unit"
         return None
 
