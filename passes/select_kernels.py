@@ -224,7 +224,9 @@ class Selection:
         if site.name in options.denied or _is_denied_as_fused(group, options):
             return "its kernel failed to compile"
         request, pin = self.request(group), options.pin_of(site.function)
-        key = request.key_for(group.dispatch), pin
+        sizes = map(request.assumed, group.dispatch.symbols)
+        place = request.must_be_ours, request.cold_bytes, request.follows, request.knows_sizes
+        key = group.dispatch, pin, *place, *sizes
         if key not in self._known:
             try:
                 candidate = (

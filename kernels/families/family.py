@@ -92,11 +92,6 @@ class Request:
             self.supposed[formula] if formula in self.supposed else formula.evaluate(self.assumed)
         )
 
-    def key_for(self, dispatch: Dispatch) -> Hashable:
-        """Within one compilation, requests with equal keys get the same answer."""
-        sizes = tuple(map(self.assumed, dispatch.symbols))
-        return dispatch, sizes, self.must_be_ours, self.cold_bytes, self.follows, self.knows_sizes
-
     def times_us(self, estimator: Estimator, features: Features) -> Floats:
         if self.ranker is None:
             return np.asarray(estimator.times_us(features, self.target) + features.other_us)

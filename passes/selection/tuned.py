@@ -36,7 +36,7 @@ class TunedChoices:
     def __init__(self, tuning: Tuning, target: str, selector: Selector) -> None:
         self._entries = [e for e in tuning.entries if e.target == target and e.pick]
         self._selector = selector
-        self._known: dict[Hashable, Candidate | str] = {}
+        self._known: dict[Hashable, Candidate | str | None] = {}
         for other, count in Counter(e.target for e in tuning.entries if e.target != target).items():
             _warn(f"skipping the tuning entries for {other} ({count}): the target is {target}")
 
@@ -44,33 +44,33 @@ class TunedChoices:
         """The candidate to use in place of `untuned`, or the reason to leave `dispatch` to IREE."""
         if not self._entries:
             return untuned
-        key = request.key_for(dispatch), untuned.pick
+        key = dispatch, expected_sizes(dispatch, request), untuned.family.name
         if key not in self._known:
-            self._known[key] = self._outcome(dispatch, request, untuned)
-        return self._known[key]
+            self._known[key] = self._outcome(dispatch, request, untuned.family.name)
+        return self._known[key] or untuned
 
-    def _outcome(self, dispatch: Dispatch, request: Request, untuned: Candidate) -> Candidate | str:
+    def _outcome(self, dispatch: Dispatch, request: Request, family: str) -> Candidate | str | None:
         """One family runs a dispatch at every size, and the expected sizes decide which."""
         key = tuning_key(dispatch, allow_tf32=request.allow_tf32)
         expected = expected_sizes(dispatch, request)
         entries = sorted((e for e in self._entries if e.key == key), key=lambda e: e.sizes)
         exact = next((entry for entry in entries if entry.sizes == expected), None)
-        kernel = exact.pick.kernel if exact and exact.pick else untuned.family.name
+        kernel = exact.pick.kernel if exact and exact.pick else family
         if kernel == IREE_KERNEL:
             return "the tuning file found IREE's code faster"
         entries = [entry for entry in entries if entry.pick and entry.pick.kernel == kernel]
         if not entries:
-            return untuned
+            return None
         try:
             space = self._selector.space_of(kernel, dispatch, request)
             tuned, elsewhere = _variants(space, entries)
             if not tuned:
-                return untuned
+                return None
             others = (replace(v, when=v.when * elsewhere) for v in space.choose())
             candidate = space.candidate([*tuned, *(v for v in others if v.when != 0)])
         except Declined as refusal:
             _skip(entries[0], str(refusal))
-            return untuned
+            return None
         if candidate.expected >= len(tuned):
             return candidate
         time_us = exact.after_us if exact and exact.pick == candidate.pick else candidate.time_us
