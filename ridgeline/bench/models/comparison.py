@@ -39,6 +39,7 @@ class Comparison:
 
     def __init__(self, model: Model, settings: Settings) -> None:
         torch.set_grad_enabled(False)
+        torch.backends.cudnn.benchmark = True
         self._settings = settings
         self._device = open_device(settings.device)
         self._workload = build(model, self._device.driver.torch_device_type)
