@@ -132,20 +132,23 @@ def _build_searches(
     def build(search: Search, field: tuple[int, ...]) -> Build:
         built = Build(backend=search.name, ours=True, candidates=field)
         if not field:
-            return replace(built, failure="no kernel of ours takes it")
+            return replace(built, failure="no one schedule of ours suits all its dispatches")
         return replace(built, compile_s=each_s * len(field))
 
     return [list(map(build, searches, own)) for own in fields], candidates
 
 
 def _ranking(problem: Operator, target: Target) -> list[Pick]:
-    """For the first dispatch of ours, at the problem's real sizes."""
+    """At the problem's real sizes. A pin holds for a whole function, so all dispatches take it."""
     if "dynamic" in problem.parameters:
         problem = problem.of({**problem.parameters, "dynamic": STATIC})
     source, flags = problem.program("f"), problem.compile_flags
     with api.read_at_flow(source, target=target.name, flags=flags) as (module, options):
         selection = selection_of(module, options)
-        for group, outcome in selection.outcomes():
-            if isinstance(outcome, Candidate):
-                return selection.selector.ranking(group.dispatch, selection.request(group))
-    return []
+        rankings = [
+            selection.selector.ranking(group.dispatch, selection.request(group))
+            for group, outcome in selection.outcomes()
+            if isinstance(outcome, Candidate)
+        ]
+    first, *others = rankings or [[]]
+    return [pick for pick in first if all(pick in ranking for ranking in others)]

@@ -6,10 +6,11 @@ import pytest
 from ridgeline.bench.packing import build_pack
 from ridgeline.driver import api
 from ridgeline.errors import CompileError, KernelFallbackWarning
-from ridgeline.measure.backends import OURS, Compiled
+from ridgeline.measure.backends import OURS, Compiled, Search
+from ridgeline.measure.operators.convolution.convolutions import Depthwise
 from ridgeline.measure.operators.gemm import Gemm
 from ridgeline.measure.operators.operator import ANY_KERNEL, Case
-from ridgeline.targets.gpus import CPU
+from ridgeline.targets.gpus import CPU, H100
 
 SMALL = Gemm(m=2, n=2, k=2, precision="f32")
 
@@ -33,6 +34,15 @@ def test_cases_share_modules_and_functions_and_can_require_a_kernel():
     assert one.module == static.module
     assert one.function != static.function
     assert "was left to IREE" in static.failure
+
+
+def test_a_search_tries_only_schedules_that_every_dispatch_takes():
+    cases = [Case(SMALL), Case(Depthwise(batch=64, channels=96, size=56, kernel=7))]
+    manifest = build_pack(cases, [Search("top2", 2)], H100, timed=False).manifest
+    single, several = (case.builds[0] for case in manifest.cases)
+    assert (single.candidates, single.failure) == ((0, 1), None)
+    assert several.failure == "no one schedule of ours suits all its dispatches"
+    assert [candidate.failure for candidate in manifest.candidates] == [None, None]
 
 
 def test_a_program_that_fails_to_compile_spares_the_others():
