@@ -1,12 +1,13 @@
 """External parameters, from files or from memory."""
 
+import ctypes
 import math
 import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ridgeline.ir.arrays import Array, to_numpy
 from ridgeline.ir.dtypes import dtype
 from ridgeline.runtime.arguments import describe
 from ridgeline.runtime.checkpoints import Checkpoint, checkpoint_files
-from ridgeline.runtime.devices import iree_runtime
+from ridgeline.runtime.devices import immortal, iree_runtime
 from ridgeline.runtime.failures import IREE_ERRORS, cause_of
 
 File: TypeAlias = str | os.PathLike[str]
@@ -26,19 +27,38 @@ Parameters: TypeAlias = File | Iterable[File] | Mapping[str, Any]
 NO_SCOPE = ""
 
 
-def index_parameters(parameters: Parameters, declared: Iterable[Parameter]) -> dict[str, Any]:
+class _Indices(dict[str, Any]):
     """IREE's index of the parameters in each scope.
 
-    IREE reads them as bytes and notices only too few, so they are compared with `declared` here.
+    IREE lets go of an array without taking the GIL, and one of its own threads may be the last to
+    use it. So we keep a reference to each, until ours is the only one when some indices are freed.
     """
-    indices: dict[str, Any] = {}
+
+    _lent: ClassVar[dict[int, tuple[ctypes.c_uint32, Array]]] = immortal({})
+
+    def lend(self, scope: str, name: str, value: Any) -> None:
+        array = _host_bytes(name, value)
+        self[scope].add_buffer(name, array)
+        # `sys.getrefcount` would write to the count, in a race with that thread.
+        self._lent[id(array)] = ctypes.c_uint32.from_address(id(array)), array
+
+    def __del__(self) -> None:
+        self.clear()
+        for key, loan in self._lent.copy().items():
+            if loan[0].value == 1:
+                self._lent.pop(key, None)
+
+
+def index_parameters(parameters: Parameters, declared: Iterable[Parameter]) -> dict[str, Any]:
+    """IREE reads them as bytes and notices only too few, so they are compared with `declared`."""
+    indices = _Indices()
     elements: dict[tuple[str, str], str] = {}
     checkpoints: dict[str, Checkpoint] = defaultdict(Checkpoint)
     for scope, source in _sources(parameters):
         index = indices.setdefault(scope, iree_runtime().ParameterIndex())
         if isinstance(source, Mapping):
             for name, value in source.items():
-                index.add_buffer(name, _host_bytes(name, value))
+                indices.lend(scope, name, value)
                 elements[scope, name] = _element_name(value)
             continue
         for path in checkpoint_files(Path(source)):

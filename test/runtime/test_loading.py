@@ -2,6 +2,7 @@ import subprocess
 import sys
 import zipfile
 from types import SimpleNamespace
+from weakref import ref
 
 import numpy as np
 import pytest
@@ -123,3 +124,41 @@ kept = module.add(x, x).__dlpack__()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_weights_are_freed_with_their_module():
+    weight = WEIGHT.copy()
+    module, watched = (
+        load(compiled("exported", "local"), parameters={"weight": weight}),
+        ref(weight),
+    )
+    del weight
+    assert watched() is not None
+    del module
+    assert watched() is None
+
+
+def test_no_thread_of_irees_frees_the_weights_of_a_module_that_was_dropped_at_work(tmp_path):
+    path = tmp_path / "unawaited.vmfb"
+    path.write_bytes(compiled("unawaited", "local"))
+    # IREE reads an array in place only if it is aligned, as a mapping is.
+    script = f"""
+import mmap, time, weakref
+import numpy
+from ridgeline.runtime import load
+
+def loaded(memory):
+    return load({str(path)!r}, parameters={{"weight": numpy.frombuffer(memory, "f4")}})
+
+for _ in range(10):
+    memory = mmap.mmap(-1, 512 * 512 * 4)
+    module, watched = loaded(memory), weakref.ref(memory)
+    module.main()
+    del module, memory
+    while watched() is not None:
+        time.sleep(0.05)
+        loaded(bytes(512 * 512 * 4))
+"""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
