@@ -128,10 +128,8 @@ kept = module.add(x, x).__dlpack__()
 
 def test_weights_are_freed_with_their_module():
     weight = WEIGHT.copy()
-    module, watched = (
-        load(compiled("exported", "local"), parameters={"weight": weight}),
-        ref(weight),
-    )
+    module = load(compiled("exported", "local"), parameters={"weight": weight})
+    watched = ref(weight)
     del weight
     assert watched() is not None
     del module
@@ -157,7 +155,7 @@ for _ in range(10):
     del module, memory
     while watched() is not None:
         time.sleep(0.05)
-        loaded(bytes(512 * 512 * 4))
+        loaded(bytes(512 * 512 * 4))  # Dropping a module frees what IREE has let go of since.
 """
     command = [sys.executable, "-c", script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
