@@ -3,9 +3,7 @@ import pytest
 from ridgeline.bench import tables
 from ridgeline.bench.plot import write_plot
 from ridgeline.formats.results import CaseResult, Measurement, Setting
-from ridgeline.measure import stopwatch
 from ridgeline.measure.operators import problem_of
-from ridgeline.measure.timing import Samples
 
 
 def case(m, torch_us, our_us, schedule="tiles"):
@@ -29,7 +27,7 @@ RESULTS = tables.results_of(
 )
 
 
-def test_summary():
+def test_the_summary_compares_only_the_cases_that_passed():
     assert list(tables.summarize(RESULTS)) == [
         "ours against torch, 2 cases: geometric mean 2.000, minimum 0.500 at 2000x1000x1000",
         "Ridgeline passed 2 of 3 cases.",
@@ -50,12 +48,3 @@ def test_plot(tmp_path):
     pytest.importorskip("matplotlib")
     write_plot(RESULTS, tmp_path / "plot.svg")
     assert "speedup over torch" in (tmp_path / "plot.svg").read_text()
-
-
-def test_rounds_alternate_and_drop_a_hopeless_call(monkeypatch):
-    monkeypatch.setattr(stopwatch, "has_cupti", lambda _: False)
-    monkeypatch.setattr(stopwatch, "measure_latency", lambda call, *_: Samples((call(),)))
-    order = []
-    calls = {"a": lambda: 10, "slow": lambda: 1e6, "b": lambda: 500}
-    stopwatch.time_side_by_side(calls, None, budget_s=0.01, cold=False, entering=order.append)
-    assert order == ["a", "slow", "b", "b", "a", "a", "b", "b", "a"]

@@ -7,7 +7,9 @@ import pytest
 
 import ridgeline
 from ridgeline.driver.api import compile_with_stock_iree
+from ridgeline.measure.operators.sparse import JaggedBag
 from support.commands import DOUBLE, UNKNOWN_OP_ON_LINE_2
+from support.contractions import Contraction
 
 MLP = Path(__file__).parents[2] / "examples" / "mlp.mlir"
 
@@ -78,3 +80,21 @@ except ridgeline.RidgelineError as error:
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.startswith("compiling needs IREE's compiler: pip install")
+
+
+@pytest.mark.parametrize(
+    ("target", "flags", "reason"),
+    [("gfx1100", [], "no gemm kernel"), ("h100", ["--ridge-kernels=off"], "kernels are off")],
+)
+def test_a_type_that_iree_lacks_is_named(target, flags, reason):
+    gemm = Contraction("mk,nk->mn", dict.fromkeys("mnk", 32), "f8E4M3FN").source("main")
+    with pytest.raises(ridgeline.CompileError, match=f"f8E4M3FN on .*main_dispatch_0.*{reason}"):
+        ridgeline.compile(gemm, target=target, flags=flags)
+
+
+def test_f64_is_kept_where_a_ridge_op_takes_it():
+    bag = JaggedBag(r=3, b=2, k=2, n=8, precision="f32")
+    module = ridgeline.load(ridgeline.compile(bag.program("main").replace("f32", "f64")))
+    table = 1 + np.arange(24).reshape(3, 8) * 2.0**-40
+    pooled = module.main(table, np.array([0, 2, 1, 1]), np.array([0, 2]))
+    np.testing.assert_array_equal(pooled, [table[0] + table[2], 2 * table[1]], strict=True)

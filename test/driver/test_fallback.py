@@ -1,23 +1,19 @@
 """Faults are put into real kernels, and real IREE fails on them."""
 
-import numpy as np
 import pytest
 from iree.compiler import ir
 
 import ridgeline
 from ridgeline.driver import compiler
 from ridgeline.driver.iree_tools import IreeError
-from ridgeline.measure.operators.sparse import JaggedBag
 from ridgeline.passes.lowering import launches, units
 from ridgeline.tools.ridge_compile import main
 from support.commands import DOUBLE
-from support.contractions import Contraction
 
 SQUARE = DOUBLE.replace("addf", "mulf")
 TWO_KERNELS = DOUBLE.replace("@main", "@good") + SQUARE.replace("@main", "@bad")
 CRASHING = """
 import os, runpy
-from ridgeline.measure.operators.sparse import JaggedBag
 from ridgeline.passes.lowering import stubs
 stubs.take_stubs = lambda *_: os.abort()
 runpy.run_module("ridgeline.driver.second_half", run_name="__main__")
@@ -123,21 +119,3 @@ def test_the_first_failure_is_the_one_reported(monkeypatch):
     fail_second_half(monkeypatch, ["the cause", "an effect of the fallback"])
     with pytest.raises(ridgeline.CompileError, match="the cause"):
         ridgeline.compile(DOUBLE, target="h100")
-
-
-@pytest.mark.parametrize(
-    ("target", "flags", "reason"),
-    [("gfx1100", [], "no gemm kernel"), ("h100", ["--ridge-kernels=off"], "kernels are off")],
-)
-def test_a_type_that_iree_lacks_is_named(target, flags, reason):
-    gemm = Contraction("mk,nk->mn", dict.fromkeys("mnk", 32), "f8E4M3FN").source("main")
-    with pytest.raises(ridgeline.CompileError, match=f"f8E4M3FN on .*main_dispatch_0.*{reason}"):
-        ridgeline.compile(gemm, target=target, flags=flags)
-
-
-def test_f64_is_kept_where_a_ridge_op_takes_it():
-    bag = JaggedBag(r=3, b=2, k=2, n=8, precision="f32")
-    module = ridgeline.load(ridgeline.compile(bag.program("main").replace("f32", "f64")))
-    table = 1 + np.arange(24).reshape(3, 8) * 2.0**-40
-    pooled = module.main(table, np.array([0, 2, 1, 1]), np.array([0, 2]))
-    np.testing.assert_array_equal(pooled, [table[0] + table[2], 2 * table[1]], strict=True)

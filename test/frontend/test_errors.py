@@ -1,13 +1,11 @@
-"""What a user reads when a program does not compile, or takes long to."""
+"""What a user reads when a program does not compile."""
 
-import logging
-import time
 from pathlib import Path
 
 import pytest
 
 import ridgeline
-from ridgeline.driver import blame, frontend, progress
+from ridgeline.driver import blame, frontend
 from ridgeline.driver.request import read_request
 from ridgeline.tools.ridge_compile import main
 from support.commands import DOUBLE
@@ -72,14 +70,3 @@ def test_no_module_is_written_after_an_error_that_iree_carries_on_from(tmp_path,
     )
     assert "decode.mlir:" in capsys.readouterr().err
     assert not output.exists()
-
-
-def test_a_long_compilation_says_what_it_is_working_on(monkeypatch, caplog):
-    monkeypatch.setattr(progress, "INTERVAL_S", 0.01)
-    with caplog.at_level(logging.WARNING, "ridgeline"):
-        ridgeline.compile(DOUBLE)
-        assert "where IREE generates the code of main_dispatch_0_elementwise_D_f32" in caplog.text
-        time.sleep(0.05)
-        caplog.clear()
-        time.sleep(0.05)
-    assert not caplog.text

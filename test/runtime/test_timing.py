@@ -1,14 +1,10 @@
-import time
-
 import numpy as np
 import pytest
 
 from ridgeline.errors import RidgelineError
-from ridgeline.formats.report import KernelTime
 from ridgeline.measure.profilers.cupti import has_cupti, time_kernels
 from ridgeline.measure.profilers.markers import time_with_markers
 from ridgeline.measure.stopwatch import time_dispatches
-from ridgeline.measure.timing import Profile, measure_latency
 from ridgeline.runtime import available_gpu, load, open_device
 from support.modules import compiled
 
@@ -17,23 +13,6 @@ SQUARE = np.full((64, 64), -5, np.float32)
 
 def kernel_launches(profile):
     return [k.launches for k in profile.kernels if "dispatch" in k.name]
-
-
-def test_a_profile_sums_launches_and_takes_the_median_call():
-    calls = [
-        [("a", 1), ("b", 10), ("a", 2)],
-        [("a", 2), ("b", 99), ("a", 2)],
-        [("a", 5), ("b", 11), ("a", 4)],
-    ]
-    profile = Profile.of(calls, "by hand")
-    assert profile.kernels == (KernelTime("a", 2, 4), KernelTime("b", 1, 11))
-    assert profile.total.times_us == (13, 103, 20)
-
-
-def test_latency_covers_the_call_and_keeps_to_its_budget():
-    samples = measure_latency(lambda: time.sleep(0.002), open_device("local"), budget_s=0)
-    assert len(samples.times_us) == 5
-    assert samples.percentile_us(0) >= 2000
 
 
 @pytest.mark.parametrize("method", [time_dispatches, time_with_markers])

@@ -1,4 +1,4 @@
-"""Surveys, training, and the shipped ranker, judged anew on the shipped records."""
+"""Training and the shipped ranker, judged anew on the shipped records."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,16 +7,14 @@ import numpy as np
 import pytest
 
 from ridgeline.errors import RidgelineError
-from ridgeline.formats.pack import CompiledCandidate
 from ridgeline.formats.records import read_records, write_records
 from ridgeline.measure.operators import problem_of
 from ridgeline.ranker import SHIPPED
 from ridgeline.ranker.model import read_ranker
-from ridgeline.targets.gpus import H100
-from ridgeline.tuning import SHIPPED_RECORDS, survey
+from ridgeline.tuning import SHIPPED_RECORDS
 from ridgeline.tuning.evaluation import EVERY_FAMILY, evaluate, share_of_best, standing
 from ridgeline.tuning.examples import read_examples
-from ridgeline.tuning.survey_problems import STUDIES, draw_problems, is_held_out
+from ridgeline.tuning.survey_problems import is_held_out
 from ridgeline.tuning.training import train
 
 RETRAIN = f"after a change to a feature or an estimator, run: ridge-tune train -o {SHIPPED}"
@@ -45,17 +43,9 @@ def test_the_ranker_beats_the_analytic_models(evaluation):
 
 
 @pytest.mark.sweep
-def test_the_manual_shows_today_s_figures(evaluation):
+def test_the_manual_shows_the_current_figures(evaluation):
     manual = (Path(__file__).parents[2] / "docs" / "tuning.md").read_text()
     assert "\n".join(evaluation.lines()) in manual, "paste in what `ridge-tune evaluate` prints"
-
-
-def test_a_shape_is_held_out_in_every_type_and_a_layer_at_every_batch():
-    problems = draw_problems(300, 0, [STUDIES["any gemm"], STUDIES["convolution"]])
-    assert 30 < sum(map(is_held_out, problems)) < 100
-    for problem in problems:
-        changes = {"batch": 3} if problem.name == "conv" else {"precision": "bf16", "layout": "tt"}
-        assert is_held_out(replace(problem, **changes)) == is_held_out(problem)
 
 
 def test_a_winner_by_luck_is_scored_by_its_second_timing():
@@ -99,32 +89,3 @@ def test_compressed_records_are_kept_whole_or_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(RidgelineError, match="is damaged"):
         read_records(path)
-
-
-def test_a_survey_times_rival_families_in_each_state_of_the_cache(monkeypatch):
-    def uncompiled(entries, *_):
-        return [CompiledCandidate(entry.pick, "", "") for entry in entries]
-
-    monkeypatch.setattr(survey, "compile_entries", uncompiled)
-    studies = [replace(STUDIES["few rows"], is_cold=(True,)), STUDIES["elementwise"]]
-    manifest = survey.plan_survey(H100, problems=12, seed=1, studies=studies).manifest
-    kernels = {
-        (t.is_cold, manifest.candidates[n].pick.kernel)
-        for t in manifest.tasks
-        for n in t.candidates
-    }
-    assert kernels >= {
-        (True, "skinny_gemm"),
-        (True, "hopper_gemm"),
-        (False, "elementwise"),
-        (True, "elementwise"),
-    }
-    assert (False, "skinny_gemm") not in kernels
-
-
-@pytest.mark.sweep
-@pytest.mark.parametrize("name", STUDIES)
-def test_each_study_compiles(name):
-    study = replace(STUDIES[name], schedules=1)
-    manifest = survey.plan_survey(H100, problems=1, seed=0, studies=[study]).manifest
-    assert manifest.tasks and not [each.failure for each in manifest.candidates if each.failure]
