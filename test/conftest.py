@@ -16,6 +16,12 @@ sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__fi
 os.environ.setdefault("RIDGELINE_TEST_OPS_CACHE", os.environ.get("RIDGELINE_CACHE", ""))
 os.environ["RIDGELINE_CACHE"] = "off"
 
+# Or a failed `assert` in these would not show its values.
+pytest.register_assert_rewrite(
+    *("support.ads", "support.attention_problems", "support.backend"),
+    *("support.interpreting", "support.replays"),
+)
+
 # Imports and traces make many objects and little garbage.
 gc.set_threshold(100_000)
 

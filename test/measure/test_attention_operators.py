@@ -10,19 +10,13 @@ from ridgeline.errors import RidgelineError
 from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.attention import Attention, DecodeAttention
 from ridgeline.measure.operators.operator import Case
-from ridgeline.measure.tensors import NumpyTensors, TorchTensors
+from ridgeline.measure.tensors import NumpyTensors
 from ridgeline.targets.gpus import CPU, H100
 from ridgeline.tools.ridge_bench import main
 from support.gpu import assert_right
 
 SMALL = Attention(batch=2, heads=4, queries=9, keys=21, head_size=16)
 SWEEP = [c.problem for c in check_suite([Attention, DecodeAttention], H100, count=200, seed=0)]
-
-
-def drawn_in_torch(problem):
-    tensors = TorchTensors(0, pytest.importorskip("torch"), "cpu")
-    inputs = problem.inputs(tensors)
-    return tensors, inputs, problem.reference(tensors, *inputs)
 
 
 @pytest.mark.sweep
@@ -36,7 +30,7 @@ def test_programs_compute_their_references():
 
 
 @pytest.mark.sweep
-def test_pytorch_computes_the_references():
+def test_pytorch_computes_the_references(drawn_in_torch):
     small = [p for p in SWEEP if p.batch * p.heads * p.queries * p.keys < 5000 and p.keys < 300]
     assert len(small) > 100
     for problem in small:
@@ -46,7 +40,7 @@ def test_pytorch_computes_the_references():
 
 
 @pytest.mark.parametrize("precision", ["f16", "bf16", "f32"])
-def test_the_check_notices_one_key_too_many_out_of_a_thousand(precision):
+def test_the_check_notices_one_key_too_many_out_of_a_thousand(drawn_in_torch, precision):
     problem = replace(SMALL, keys=1200, mask="cache", span=1000, precision=precision)
     tensors, (q, k, v, mask), expected = drawn_in_torch(problem)
     attend = problem.in_torch(tensors.xp)
@@ -55,7 +49,7 @@ def test_the_check_notices_one_key_too_many_out_of_a_thousand(precision):
     assert "elements differ" in find_error(tensors, [attend(q, k, v, mask)], expected, ours=True)
 
 
-def test_three_times_the_error_of_pytorch_is_too_much():
+def test_three_times_the_error_of_pytorch_is_too_much(drawn_in_torch):
     problem = replace(SMALL, queries=200, keys=200, form="eager", data="large")
     tensors, inputs, expected = drawn_in_torch(problem)
     exact = expected[0].value
@@ -69,7 +63,7 @@ def test_three_times_the_error_of_pytorch_is_too_much():
     assert "elements differ" in fault(3)
 
 
-def test_a_long_problem_is_sampled_and_the_rest_is_bounded():
+def test_a_long_problem_is_sampled_and_the_rest_is_bounded(drawn_in_torch):
     problem = Attention(batch=1, heads=1, queries=4096, keys=1024, head_size=8, layout="blhd")
     tensors, inputs, expected = drawn_in_torch(problem)
     rows = expected[0].sample.positions

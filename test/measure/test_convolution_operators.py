@@ -7,7 +7,6 @@ from ridgeline.errors import RidgelineError
 from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.convolution import Conv, Depthwise, Pool
 from ridgeline.measure.operators.operator import Case
-from ridgeline.measure.tensors import TorchTensors
 from ridgeline.targets.gpus import CPU, H100
 from support.gpu import assert_right
 
@@ -17,12 +16,6 @@ SMALL = {"batch": 2, "channels": 6, "size": 9, "precision": "f32"}
 
 def swept(operator, count):
     return [case.problem for case in check_suite([operator], H100, count=count, seed=0)]
-
-
-def drawn_in_torch(problem):
-    tensors = TorchTensors(0, pytest.importorskip("torch"), "cpu")
-    inputs = problem.inputs(tensors)
-    return tensors, inputs, problem.reference(tensors, *inputs)
 
 
 @pytest.mark.sweep
@@ -39,7 +32,7 @@ def test_programs_compute_their_references():
 
 @each_operator
 @pytest.mark.sweep
-def test_pytorch_computes_the_references_in_either_layout(operator):
+def test_pytorch_computes_the_references_in_either_layout(drawn_in_torch, operator):
     problems = [replace(problem, precision="f32") for problem in swept(operator, 120)[::4]]
     for problem in problems:
         tensors, inputs, expected = drawn_in_torch(problem)
@@ -47,7 +40,7 @@ def test_pytorch_computes_the_references_in_either_layout(operator):
             assert find_error(tensors, [call()], expected, ours=True) is None, problem
 
 
-def test_the_check_notices_one_missing_term_out_of_thousands():
+def test_the_check_notices_one_missing_term_out_of_thousands(drawn_in_torch):
     problem = Conv(batch=1, channels=512, filters=4, size=4, epilogue="none")
     tensors, (x, weights), expected = drawn_in_torch(problem)
 

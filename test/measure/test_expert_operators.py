@@ -3,7 +3,7 @@ import pytest
 from ridgeline.errors import RidgelineError
 from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.experts import ExpertLayer, GroupedGemm
-from ridgeline.measure.tensors import NumpyTensors, TorchTensors
+from ridgeline.measure.tensors import NumpyTensors
 
 LAYER = ExpertLayer(9, hidden=32, intermediate=16, experts=4)
 
@@ -12,11 +12,9 @@ LAYER = ExpertLayer(9, hidden=32, intermediate=16, experts=4)
 @pytest.mark.parametrize(
     "problem", [GroupedGemm(4, 21, 16, 32, routing="skewed", epilogue="bias_relu"), LAYER], ids=str
 )
-def test_each_of_pytorchs_forms_computes_the_reference(problem, form):
-    torch = pytest.importorskip("torch")
-    tensors = TorchTensors(0, torch, "cpu")
-    inputs = problem.inputs(tensors)
-    result, expected = problem.in_form(torch, form)(*inputs), problem.reference(tensors, *inputs)
+def test_each_of_pytorchs_forms_computes_the_reference(drawn_in_torch, problem, form):
+    tensors, inputs, expected = drawn_in_torch(problem)
+    result = problem.in_form(tensors.xp, form)(*inputs)
     assert find_error(tensors, [result], expected, ours=False) is None
 
 

@@ -7,7 +7,7 @@ from ridgeline.ir.dtypes import F32
 from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.gemm import Addmm, Bmm, Gemm
 from ridgeline.measure.operators.operator import Case
-from ridgeline.measure.tensors import NumpyTensors, TorchTensors
+from ridgeline.measure.tensors import NumpyTensors
 from ridgeline.targets.gpus import CPU
 from support.gpu import assert_right
 
@@ -29,13 +29,10 @@ def test_programs_compute_their_references():
     assert_right([Case(problem) for problem in VARIED], CPU)
 
 
-def test_pytorch_computes_the_references():
-    torch = pytest.importorskip("torch")
+def test_pytorch_computes_the_references(drawn_in_torch):
     for problem in VARIED:
-        tensors = TorchTensors(0, torch, "cpu")
-        inputs = problem.inputs(tensors)
-        result = problem.in_torch(torch)(*inputs)
-        expected = problem.reference(tensors, *inputs)
+        tensors, inputs, expected = drawn_in_torch(problem)
+        result = problem.in_torch(tensors.xp)(*inputs)
         assert find_error(tensors, [result], expected, ours=False) is None, problem
 
 
@@ -61,7 +58,7 @@ def test_the_check_notices_tf32_in_place_of_f32():
     assert find_error(tensors, [product], problem.reference(tensors, *inputs), ours=True)
 
 
-def test_counts():
+def test_flops_and_bytes():
     assert (Gemm(m=2, n=3, k=5).flops, Gemm(m=2, n=3, k=5).bytes) == (60, 2 * (10 + 15 + 6))
     assert (Addmm(m=2, n=3, k=5).flops, Addmm(m=2, n=3, k=5).bytes) == (66, 2 * (10 + 15 + 12))
     batched = Bmm(b=7, m=2, n=3, k=5, precision="i8", epilogue="bias")

@@ -3,7 +3,7 @@ import pytest
 from ridgeline.errors import RidgelineError
 from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.quantised import BlockScaledGemm, QuantisedGemm
-from ridgeline.measure.tensors import NumpyTensors, TorchTensors
+from ridgeline.measure.tensors import NumpyTensors
 
 
 @pytest.mark.parametrize(
@@ -17,12 +17,10 @@ from ridgeline.measure.tensors import NumpyTensors, TorchTensors
     ],
     ids=str,
 )
-def test_pytorch_computes_the_references(problem):
-    torch = pytest.importorskip("torch")
-    tensors = TorchTensors(0, torch, "cpu")
-    inputs = problem.inputs(tensors)
-    expected = problem.reference(tensors, *inputs)
-    assert find_error(tensors, [problem.in_torch(torch)(*inputs)], expected, ours=False) is None
+def test_pytorch_computes_the_references(drawn_in_torch, problem):
+    tensors, inputs, expected = drawn_in_torch(problem)
+    result = problem.in_torch(tensors.xp)(*inputs)
+    assert find_error(tensors, [result], expected, ours=False) is None
 
 
 @pytest.mark.parametrize("weights", ["i8", "i4"])

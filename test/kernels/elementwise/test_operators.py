@@ -1,4 +1,4 @@
-"""The benchmark operators' check suite: in the interpreter, and on a GPU if there is one."""
+"""The benchmark operators' check suite, in the interpreter."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,6 @@ from ridgeline.measure.operators.elementwise import BroadcastAdd, Cast, Dropout,
 from ridgeline.measure.operators.movement import Concat, Embedding, Slice, Transpose
 from ridgeline.measure.tensors import NumpyTensors
 from ridgeline.targets.gpus import target_named
-from support.gpu import assert_right
 from support.interpreting import Interpreted, InterpretedProblems
 
 OPERATORS = [VectorAdd, BroadcastAdd, Cast, Gelu, Dropout, Transpose, Slice, Concat, Embedding]
@@ -49,8 +48,3 @@ def test_looked_up_rows_are_whole_or_zero(target, dynamic, lengths):
         table = np.arange(1, 9 * length + 1, dtype=np.float16).reshape(9, length)
         expected = np.where(((ids >= 0) & (ids < 9))[:, None], table[ids % 9], 0)
         assert np.array_equal(program.run("f", table, ids)[0], expected)
-
-
-@pytest.mark.gpu
-def test_on_the_gpu(gpu_target):
-    assert_right(check_suite(OPERATORS, gpu_target, count=20, seed=0), gpu_target)

@@ -1,7 +1,5 @@
 """The ways in which odd lengths keep their wide accesses, run in the interpreter."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -9,13 +7,11 @@ from ridgeline.ir.dtypes import I8, I32
 from ridgeline.kernels.families.reduction import rules
 from ridgeline.kernels.families.reduction import schedule as geometry
 from ridgeline.kernels.families.reduction.family import REDUCTION
-from ridgeline.measure.checking import find_error
 from ridgeline.measure.operators.normalizations import LayerNorm, Softmax
 from ridgeline.measure.operators.programs import Function
 from ridgeline.measure.operators.reductions import Argmax, Sum
-from ridgeline.measure.tensors import NumpyTensors
 from support.forcing import force_variants
-from support.interpreting import Interpreted
+from support.interpreting import Interpreted, InterpretedProblems
 
 pytestmark = pytest.mark.parametrize(
     "target", ["h100", pytest.param("gfx942", marks=pytest.mark.sweep)]
@@ -39,14 +35,9 @@ def variants(monkeypatch):
 
 def schedules_that_ran(problem, target, variants, resizings=({},)):
     """Checks the result at each size."""
-    program, ran = Interpreted(problem.program("f"), target), []
+    program, ran = InterpretedProblems({"f": problem}, target), []
     for sizes in resizings:
-        resized, tensors = replace(problem, **sizes), NumpyTensors(0)
-        inputs = resized.inputs(tensors)
-        results = program.run("f", *inputs)
-        error = find_error(tensors, results, resized.reference(tensors, *inputs), ours=True)
-        assert error is None, f"{resized}: {error}"
-        tags = results.launches[0].name.split("_")
+        tags = program.assert_right("f", **sizes)[0].name.split("_")
         tagged = (v for number, v in enumerate(variants) if f"v{number}" in tags)
         ran.append(next(tagged, variants[0]).schedule)
     return ran

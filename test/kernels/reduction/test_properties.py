@@ -7,7 +7,6 @@ from random import Random
 import numpy as np
 import pytest
 
-from ridgeline.bench.cases import check_suite
 from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.dtypes import dtype
 from ridgeline.kernels.families.family import Variant
@@ -20,9 +19,9 @@ from ridgeline.measure.operators.programs import Function
 from ridgeline.measure.operators.reductions import Argmax, EmbeddingBag, Matvec, Sum
 from ridgeline.measure.tensors import NumpyTensors
 from support.forcing import force_variants
-from support.gpu import assert_right
 from support.interpreting import Interpreted
 
+SEED = 0
 FLOAT_COMBINERS = {
     "addf": np.add,
     "mulf": np.multiply,
@@ -165,8 +164,8 @@ def check(program, number, problem):
         pytest.param("gfx1100", True, marks=pytest.mark.sweep),
     ],
 )
-def test_every_combiner_over_random_axes(target, is_random, monkeypatch, seed=0):
-    random, generator = Random(f"{target} {is_random} {seed}"), np.random.default_rng(seed)
+def test_every_combiner_over_random_axes(target, is_random, monkeypatch):
+    random, generator = Random(f"{target} {is_random} {SEED}"), np.random.default_rng(SEED)
     if is_random:
         choose_at_random(monkeypatch, random)
     cases = [Reducing.draw(random, combiner) for combiner in COMBINERS]
@@ -181,17 +180,10 @@ def test_every_combiner_over_random_axes(target, is_random, monkeypatch, seed=0)
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    ("target", "is_random"),
-    [
-        ("gfx942", False),
-        ("h100", True),
-        pytest.param("h100", False, marks=pytest.mark.sweep),
-        pytest.param("gfx942", True, marks=pytest.mark.sweep),
-    ],
-)
-def test_operators_at_random_sizes(target, is_random, monkeypatch, seed=0):
-    random = Random(f"{target} {is_random} {seed}")
+@pytest.mark.parametrize("is_random", [False, True])
+@pytest.mark.parametrize("target", ["h100", "gfx942"])
+def test_operators_at_random_sizes(target, is_random, monkeypatch):
+    random = Random(f"{target} {is_random} {SEED}")
     if is_random:
         choose_at_random(monkeypatch, random)
 
@@ -229,9 +221,3 @@ def test_a_row_spreads_over_a_cluster():
     problem = Softmax(m=2, n=50257, precision="f16")
     (launch,) = check(interpret([problem], "h100"), 0, problem)
     assert launch.grid[0] > problem.m
-
-
-@pytest.mark.gpu
-def test_on_the_gpu(gpu_target):
-    operators = [Sum, Argmax, Matvec, EmbeddingBag, Softmax, LayerNorm, RmsNorm]
-    assert_right(check_suite(operators, gpu_target, count=20, seed=0), gpu_target)

@@ -18,18 +18,16 @@ func.func @main(%x: tensor<8x4096xf16>, %c: tensor<8x8192xf16>) -> tensor<8x8192
 }"""
 
 
-def test_weights_that_outgrow_the_l2_stay_in_the_infinity_cache():
-    with parsed(to_flow(PRODUCT)) as module:
-        (site,) = read_sites(module)
-        targets = MI300X, replace(MI300X, l3_bytes=0)
-        cold = [ColdOperands([site], target).bytes_read_by(Group.of(site)) for target in targets]
-    assert cold[0] == 0 and 64 * 2**20 <= cold[1].static < 65 * 2**20
-
-
-def cold_bytes(source):
+def cold_bytes(source, target=H100):
     with parsed(to_flow(source)) as module:
         sites = read_sites(module)
-        return [ColdOperands(sites, H100).bytes_read_by(Group.of(site)) for site in sites]
+        return [ColdOperands(sites, target).bytes_read_by(Group.of(site)) for site in sites]
+
+
+def test_weights_that_outgrow_the_l2_stay_in_the_infinity_cache():
+    assert cold_bytes(PRODUCT, MI300X) == [0]
+    (without_it,) = cold_bytes(PRODUCT, replace(MI300X, l3_bytes=0))
+    assert 64 * 2**20 <= without_it.static < 65 * 2**20
 
 
 def test_weights_that_are_arguments_are_cold_only_if_they_outgrow_the_cache():
