@@ -15,7 +15,7 @@ from ridgeline.bench.models.workloads import build
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("batch", [1, 8])
-def test_a_layer_of_llama_takes_seven(batch):
+def test_a_layer_of_llama_takes_at_most_seven(batch):
     def launches(layers):
         model = SUITE["llama-1b-decode"]
         config = {**model.config, "num_hidden_layers": layers, "vocab_size": 512}
@@ -25,4 +25,4 @@ def test_a_layer_of_llama_takes_seven(batch):
         names = (name for site in report.dispatches for name in site.launches)
         return sum(not name.endswith("_scan") for name in names)
 
-    assert launches(3) - launches(2) <= 7
+    assert 0 < launches(3) - launches(2) <= 7

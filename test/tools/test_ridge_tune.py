@@ -1,9 +1,10 @@
-import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from ridgeline.errors import RidgelineError
 from ridgeline.formats.pack import read_pack
 from ridgeline.formats.tuning import read_tuning
 from ridgeline.measure.operators.gemm import Gemm
@@ -15,6 +16,7 @@ from ridgeline.tools.ridge_tune import main
 from support.commands import DOUBLE
 
 H100 = "--iree-cuda-target=h100"
+without_cuda = pytest.mark.skipif(available_gpu() == "cuda", reason="needs a machine without CUDA")
 
 
 @pytest.fixture
@@ -24,39 +26,53 @@ def program(tmp_path):
     return str(path)
 
 
-def test_a_pack_holds_the_untuned_choice_and_iree_s_code(program, tmp_path, capsys):
-    pack = str(tmp_path / "double.pack")
-    assert main([program, H100, "--ridge-shape", "4096xf32", "--top-k", "1", "--pack", pack]) == 0
+@pytest.fixture(scope="module")
+def pack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pack")
+    (folder / "double.mlir").write_text(DOUBLE)
+    flags = [H100, "--ridge-shape", "4096xf32", "--top-k", "1"]
+    assert main([str(folder / "double.mlir"), *flags, "--pack", str(folder / "double.pack")]) == 0
+    return folder / "double.pack"
+
+
+def test_a_pack_holds_the_untuned_choice_and_irees_code(pack):
     manifest = read_pack(pack).manifest
     assert manifest.tasks[0].sizes == (4096,)
     first, *_, last = manifest.candidates
     assert (first.pick.kernel, last.pick.kernel) == ("elementwise", "iree")
     assert not any(candidate.failure for candidate in manifest.candidates)
 
-    assert main([pack, "--exhaustive", "-o", str(tmp_path / "tuning.json")]) == 1
-    assert main(["collect", pack, "-o", str(tmp_path / "records.json")]) == 1
-    assert bench(["run", pack]) == 1
-    if available_gpu() != "cuda":
-        assert main([pack, "-o", str(tmp_path / "tuning.json")]) == 1
-    os.truncate(pack, 1000)
-    assert main([pack, "-o", str(tmp_path / "tuning.json")]) == 1
-    assert not (tmp_path / "tuning.json").exists()
-    refusals = capsys.readouterr().err
-    assert "double.pack is a pack for ridge-tune" in refusals
-    assert "double.pack is damaged" in refusals
-    assert "candidates are already chosen" in refusals
-    assert "is not from `ridge-tune collect --pack`" in refusals
+
+@pytest.mark.parametrize(
+    ("command", "line", "message"),
+    [
+        (main, "double.pack --exhaustive -o out.json", "candidates are already chosen"),
+        (main, "collect double.pack -o out.json", "is not from `ridge-tune collect --pack`"),
+        (bench, "run double.pack", "double.pack is a pack for ridge-tune"),
+        (main, "cut.pack -o out.json", "cut.pack is damaged"),
+        pytest.param(main, "double.pack -o out.json", "cuda", marks=without_cuda),
+    ],
+)
+def test_a_misused_pack_is_refused(pack, tmp_path, monkeypatch, capsys, command, line, message):
+    monkeypatch.chdir(tmp_path)
+    Path("double.pack").write_bytes(pack.read_bytes())
+    Path("cut.pack").write_bytes(pack.read_bytes()[:1000])
+    assert command(line.split()) == 1
+    assert message in capsys.readouterr().err
+    assert not Path("out.json").exists()
 
 
-@pytest.mark.skipif(available_gpu() == "cuda", reason="needs a machine without CUDA")
+@without_cuda
 def test_without_the_gpu_it_points_to_packs(program, tmp_path, capsys):
     assert main([program, H100, "-o", str(tmp_path / "tuning.json")]) == 1
     assert "no cuda GPU; compile with --pack" in capsys.readouterr().err
 
 
-def test_a_card_without_a_row_can_be_tuned(monkeypatch):
+def test_a_card_without_a_row_needs_only_a_gpu_of_its_vendor(monkeypatch):
     monkeypatch.setattr(tune_flags, "available_gpu", lambda: "cuda")
     tune_flags.check_gpu(unlisted_gpu("l40s", "sm_89", compute_units=142))
+    with pytest.raises(RidgelineError, match="no hip GPU"):
+        tune_flags.check_gpu(unlisted_gpu("mi300a", "gfx942", compute_units=228))
 
 
 def test_the_input_is_never_overwritten(program, capsys):

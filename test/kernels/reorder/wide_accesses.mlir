@@ -3,6 +3,7 @@
 // RUN: cat %t/*.rocmasm | FileCheck %s --check-prefix=AMD
 // RUN: ridge-compile %s --iree-cuda-target=h100 --iree-hal-dump-executable-binaries-to=%t -o %t/nvidia.vmfb
 // RUN: cat %t/*.ptx | FileCheck %s --check-prefix=NVIDIA
+// RUN: not grep -E "fence|membar|atom" %t/*.ptx
 
 // Segments of 2-byte elements start anywhere, and are still read and written 16 bytes at a time.
 // A memory fence, which an atomic brings with it, would stall every tile.
@@ -12,7 +13,6 @@
 // AMD:     .max_flat_workgroup_size: 128
 // AMD:     .vgpr_spill_count: 0
 
-// NVIDIA-NOT: {{fence|membar|atom}}
 // NVIDIA:  ld.global.nc.v{{4.b32|2.b64}}
 // NVIDIA:  st.global.v{{4.b32|2.b64}}
 func.func @indices(%offsets: tensor<641xi32>, %indices: tensor<99999xf16>, %reordered: tensor<641xi32>,

@@ -1,4 +1,4 @@
-// RUN: ridge-compile %s --iree-cuda-target=h100 -o %t.vmfb --iree-hal-dump-executable-binaries-to=%t --ridge-report=- | FileCheck %s
+// RUN: rm -rf %t && ridge-compile %s --iree-cuda-target=h100 -o %t.vmfb --iree-hal-dump-executable-binaries-to=%t --ridge-report=- | FileCheck %s
 // RUN: cat %t/*.ptx | FileCheck %s --check-prefix=PTX
 
 // The indices and the cast are evaluated in the one kernel, which stores 16 bytes at a time.

@@ -29,6 +29,7 @@ def normalised(x, weight, cos, sin):
 @pytest.mark.parametrize(("function", "launches"), [(plain, 1), (normalised, 2)])
 @pytest.mark.parametrize("batch", [1, pytest.param(3, marks=pytest.mark.sweep)])
 def test_a_rotary_embedding_reads_whole_vectors_where_they_lie(function, launches, batch):
+    torch.manual_seed(0)
     shapes = (batch, TOKENS, HEADS, SIZE), (SIZE,), (TOKENS, SIZE), (TOKENS, SIZE)
     inputs = [torch.randn(shape).half() for shape in shapes]
     program = exported(function, *inputs)
