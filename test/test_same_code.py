@@ -19,7 +19,7 @@ def kernels(target, **ops):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("target", ["h100", pytest.param("gfx942", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("target", ["h100", "gfx942"])
 def test_only_the_kernel_that_changed_is_unmatched(target):
     if target == "gfx942" and llvm_folder() is None:
         pytest.skip("needs llvm-objdump")

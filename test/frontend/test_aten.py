@@ -194,9 +194,7 @@ def test_floats_become_unsigned_bytes(assert_as_eager):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.sweep)]
-)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_first_nan_is_the_extremum(assert_as_eager, dtype):
     def extrema(x):
         whole = x.argmax(), x[3:].argmin(keepdim=True)

@@ -74,7 +74,7 @@ def test_a_quotient_that_would_trap_ends_no_process():
         pytest.param("int64", LARGE, ["Neg(x)"], marks=pytest.mark.sweep),
     ],
 )
-def test_onnx(tmp_path, element, values, ops):
+def test_onnx_ops_agree_with_the_reference_evaluator(tmp_path, element, values, ops):
     reference = pytest.importorskip("onnx.reference")
     results = {f"r{number}": op for number, op in enumerate(ops)}
     model = onnx.parser.parse_model(f"""

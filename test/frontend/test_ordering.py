@@ -142,7 +142,7 @@ main (float[rows, 600] x)
 }"""
 
 
-def test_onnx(tmp_path):
+def test_onnx_top_k_and_cumsum(tmp_path):
     program = Interpreted(imported(onnx.parser.parse_model(ONNX), tmp_path), "h100")
     x = np.random.default_rng(0).integers(-50, 50, (3, 600)).astype(np.float32)
     order = (-x).argsort(stable=True)[:, :7]

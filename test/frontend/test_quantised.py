@@ -129,7 +129,7 @@ def assert_one_launch(source, target, expected, *inputs):
         reordered,
     ],
 )
-def test_pytorch(layer, target, rows):
+def test_each_spelling_in_pytorch_is_one_exact_launch(layer, target, rows):
     torch.manual_seed(0)
     inputs = small(1, rows, K), *operands(layer)
     assert_one_launch(exported(layer, *inputs), target, layer(*inputs), *inputs)

@@ -97,9 +97,7 @@ def stretches(kernel, language):
     ("target", "problems", "families"),
     [
         ("h100", GEMMS, {"hopper_gemm"}),
-        pytest.param(
-            "a100", GEMMS + OTHERS, {"matrix_core_gemm", *OTHER_FAMILIES}, marks=pytest.mark.sweep
-        ),
+        ("a100", GEMMS + OTHERS, {"matrix_core_gemm", *OTHER_FAMILIES}),
         ("gfx942", GEMMS + OTHERS, {"matrix_core_gemm", *OTHER_FAMILIES}),
     ],
     ids=["h100", "a100", "gfx942"],

@@ -53,7 +53,7 @@ def test_each_size_gets_exactly_one_variant_and_a_good_one():
     assert len(set(chosen([covering(2)], *range(3000)))) == 2
 
 
-def test_regimes_keep_to_their_sizes_and_share_a_schedule_s_kernel():
+def test_regimes_keep_to_their_sizes_and_share_the_kernel_of_a_schedule():
     is_tiny = less(ROWS, 5)
     regimes = [replace(covering(8), when=1 - is_tiny), Regime([1024], is_tiny)]
     assert chosen(regimes, 4, 5, 100, 5000) == [1024, 16, 128, 1024]
@@ -69,11 +69,11 @@ def test_a_rule_gives_way_only_to_a_clear_gain():
     assert [overrule(np.array([10, other]), usual=0) for other in (9.9, 9.0)] == [0, 1]
 
 
-def test_a_rule_s_replacement_may_not_lose_much_in_other_calls():
+def test_what_replaces_a_rule_may_not_lose_much_in_other_calls():
     assert overrule(np.array([10, 5, 7]), 0, [np.array([10, 10, 10]), np.array([10, 20, 11])]) == 2
 
 
-def test_other_calls_keep_to_the_variant_s_sizes():
+def test_other_calls_keep_to_the_sizes_of_the_variant():
     calls = other_calls(ROWS.symbols, less(ROWS, 5000), REQUEST)
     assert [call.expected(ROWS) for call in calls] == [3, 3200]
     assert other_calls((), size(1), REQUEST) == []

@@ -81,7 +81,7 @@ BROADCAST = {
         ),
     ],
 )
-def test_indices(changes, message):
+def test_a_bad_argument_for_indices_is_named(changes, message):
     with pytest.raises(RidgelineError, match=re.escape(message)):
         ops.reorder_batched_ad_indices(**{**INDICES, **changes})
 
@@ -95,7 +95,7 @@ def test_indices(changes, message):
         ({"num_ads_in_batch": 0}, "6 lists, which is not a multiple of the 0 ads"),
     ],
 )
-def test_lengths(changes, message):
+def test_a_bad_argument_for_lengths_is_named(changes, message):
     with pytest.raises(RidgelineError, match=re.escape(message)):
         ops.reorder_batched_ad_lengths(**{**LENGTHS, **changes})
 

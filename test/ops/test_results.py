@@ -92,7 +92,7 @@ def test_pytorch_tensors_give_a_pytorch_tensor():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_lengths_may_be_floats_of_either_sign_and_no_padding_a_negative_size(dtype):
+def test_lengths_may_be_any_floats_and_a_negative_batch_size_means_no_padding(dtype):
     values, batch_offsets = np.array([1.5, -2, 0, 1, 2, 3], dtype), np.int32([0, 2, 3])
     found = ops.reorder_batched_ad_lengths(values, batch_offsets, 3, max_batch_size=-1)
     assert_same_bits(found, np.array([1.5, -2, 2, 0, 1, 3], dtype))

@@ -89,7 +89,7 @@ def test_a_module_on_a_gpu_is_compiled_for_it(gpu_target):
         ([Function(torch.lgamma), torch.ones(2)], "cannot compile aten.lgamma, from .*pytorch.py"),
     ],
 )
-def test_errors(arguments, message):
+def test_what_cannot_be_compiled_says_why(arguments, message):
     with pytest.raises(ridgeline.RidgelineError, match=message):
         ridgeline.compile(*arguments)
 

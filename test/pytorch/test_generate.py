@@ -8,7 +8,7 @@ from support.generation import tiny_llama
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("cache", ["static", pytest.param("dynamic", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("cache", ["static", "dynamic"])
 def test_it_gives_eagers_greedy_tokens(device, modules, cache):
     model = tiny_llama().to(device).eval()
     prompts = torch.randint(3, 211, (2, 7), device=device)

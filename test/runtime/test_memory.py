@@ -35,13 +35,7 @@ def export(function, a):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    ("way", "count"),
-    [
-        (call, 10_000),
-        *(pytest.param(way, 2000, marks=pytest.mark.sweep) for way in (start, export)),
-    ],
-)
+@pytest.mark.parametrize(("way", "count"), [(call, 10_000), (start, 2000), (export, 2000)])
 def test_thousands_of_calls_leak_nothing(calls, device, way, count):
     a = np.ones((4, 4), np.float32)
     argument = a if way is call else calls.to_device(a)

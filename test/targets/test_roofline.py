@@ -23,7 +23,7 @@ MILLION = 10**6
         ({"flops": {}, "bytes": 10 * MILLION, "workgroups": 4}, 12, "memory"),
     ],
 )
-def test_time(work, time_us, bound):
+def test_work_takes_the_time_of_what_bounds_it(work, time_us, bound):
     assert estimate_time(DEVICE, **work) == (pytest.approx(time_us), bound)
 
 

@@ -81,17 +81,7 @@ def test_frontend_dialects(succeed, op):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    "phase",
-    [
-        "flow",
-        "stream",
-        *(
-            pytest.param(phase, marks=pytest.mark.sweep)
-            for phase in ("preprocessing", "dispatch-creation")
-        ),
-    ],
-)
+@pytest.mark.parametrize("phase", ["preprocessing", "dispatch-creation", "flow", "stream"])
 def test_stopping_at_a_phase_changes_nothing(succeed, phase):
     succeed(f"in.mlir {H200} --compile-to={phase} --emit-mlir-bytecode -o part.mlirbc")
     # Without target flags our kernels stay in the module, as under a flag about executables.

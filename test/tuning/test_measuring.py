@@ -1,4 +1,4 @@
-"""Contests on the CPU, between candidates with planted faults."""
+"""Tuning on the CPU, among candidates with planted faults."""
 
 import json
 from dataclasses import replace
@@ -107,7 +107,7 @@ def test_a_survey_records_times_and_faults(pack, tmp_path):
     assert "elements differ" in surveyed.faults[str(UNWRITTEN)]
 
 
-def test_a_benchmark_s_search_is_charged_its_tuning_time_and_fails_on_a_wrong_candidate(pack):
+def test_a_benchmarks_search_is_charged_its_tuning_time_and_fails_on_a_wrong_candidate(pack):
     builds = (
         Build(backend="top5", ours=True, candidates=(RIGHT, ALSO_RIGHT), compile_s=3.0),
         Build(backend="exhaustive", ours=True, candidates=(RIGHT, UNWRITTEN)),

@@ -32,7 +32,7 @@ def test_a_bag_that_spans_tiles():
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", [*PROBLEMS][2:])
+@pytest.mark.parametrize("name", [name for name, bag in PROBLEMS.items() if bag.dynamic == "none"])
 def test_each_form(program, name):
     program.assert_right(name)
 

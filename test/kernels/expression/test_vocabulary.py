@@ -40,7 +40,7 @@ def test_a_wrong_result_is_noticed():
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("target", ["h100", pytest.param("gfx942", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("target", ["h100", "gfx942"])
 def test_every_op_compiles(target):
     text = source(batches(F32, I8), elements=1)
     report = ridgeline.compile(text, target=target, flags=[KEEP_F64]).report

@@ -200,13 +200,14 @@ def test_every_byte_is_unpacked_exactly(monkeypatch, target, real):
         assert_array_equal(product.diagonal(), np.resize(values[others], 16), name)
 
 
+@sweep
 @pytest.mark.parametrize(
     ("target", "rows", "k", "conversion"),
     [
-        pytest.param("a100", 5, 64, "sitofp", marks=sweep),
-        pytest.param("gfx942", 1, 96, "uitofp", marks=sweep),
-        pytest.param("h100", 300, 64, "uitofp", marks=sweep),
-        pytest.param("h100", 5, 33, "sitofp", marks=sweep),
+        ("a100", 5, 64, "sitofp"),
+        ("gfx942", 1, 96, "uitofp"),
+        ("h100", 300, 64, "uitofp"),
+        ("h100", 5, 33, "sitofp"),
     ],
 )
 def test_a_tensor_of_nibbles(target, rows, k, conversion):

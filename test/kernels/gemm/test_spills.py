@@ -19,7 +19,6 @@ pytestmark = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
 
 
 def spilled_bytes(program, schedule, monkeypatch, tmp_path):
-    monkeypatch.setenv("RIDGELINE_CACHE", "off")
     force_variants(monkeypatch, HOPPER_GEMM, lambda *_: [Variant(schedule)])
     force_time(monkeypatch, type(HOPPER_GEMM), 1.0)
     compile(program, target="h100", flags=[f"--iree-hal-dump-executable-binaries-to={tmp_path}"])

@@ -12,9 +12,8 @@ def test_a_reorder_whose_kernel_fails_is_expanded_and_the_other_ops_keep_theirs(
         raise ValueError("out of registers")
 
     monkeypatch.setattr(generator, "_reorder", fail)
-    source = programs.lengths("a", I32, I32, broadcast=False, padded=False) + programs.cumsum(
-        "b", I32
-    )
+    source = programs.lengths("a", I32, I32, broadcast=False, padded=False)
+    source += programs.cumsum("b", I32)
     with pytest.warns(ridgeline.KernelFallbackWarning, match="a_reorder_batched.*out of registers"):
         compiled = ridgeline.compile(source, target="h100")
     assert [site.kernel for site in compiled.report.dispatches] == ["iree", "cumsum"]

@@ -154,8 +154,8 @@ def test_one_huge_segment_is_shared_among_workgroups():
 
 
 @pytest.mark.sweep
-def test_other_schedules():
-    """The first two are what sizes past 32 bits get, with a search of several rounds."""
+def test_wide_indices_and_the_fbgemm_stand_in():
+    """Sizes past 32 bits get the wide schedule, whose search here takes several rounds."""
     wide = Pick("reorder", {"threads": 32, "entries": 64, "index_bits": 64})
     stand_in = find_backend("fbgemm_stand_in").pick
     pins = {"f16": wide, "i32_broadcast": wide, "i64": stand_in, "bf16_broadcast": stand_in}

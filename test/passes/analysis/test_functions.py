@@ -206,7 +206,7 @@ def test_an_unknown_op_is_opaque():
         ),
     ],
 )
-def test_obstacles(body, result, unsupported_reason):
+def test_a_dispatch_that_no_kernel_can_take_says_why(body, result, unsupported_reason):
     dispatch = read(body, result)
     assert unsupported_reason in dispatch.unsupported_reason
     assert all(symbol.name.startswith("input") for symbol in dispatch.symbols)

@@ -1,7 +1,7 @@
 // RUN: iree-compile %s --iree-hal-target-device=cuda --iree-cuda-target=a100 --compile-to=flow \
 // RUN:   | ridge-opt --ridge-estimate-costs --ridge-name-dispatches | FileCheck %s
 
-// A multiply-add counts 2, and an epilogue never names the dispatch.
+// A multiply-add counts 2, and an epilogue adds to the name but never changes the kind.
 
 #id = affine_map<(i, j) -> (i, j)>
 #column = affine_map<(i, j) -> (j)>

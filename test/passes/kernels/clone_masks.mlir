@@ -37,7 +37,7 @@ func.func @cheap(%x: !heads, %bias: !mask) -> !heads {
   return %z : !heads
 }
 
-// A function would be evaluated again for every head.
+// The logarithm would be evaluated again for every head.
 // CHECK-LABEL: util.func public @costly
 // CHECK: flow.dispatch @{{.*}}elementwise
 // CHECK-NOT: flow.dispatch @{{.*}}elementwise

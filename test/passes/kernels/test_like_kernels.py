@@ -3,7 +3,7 @@ import numpy as np
 from support.interpreting import Interpreted
 
 # IREE makes one executable of the two, and each site sizes it by other inputs.
-CACHES = """
+NEGATIONS = """
 func.func @main(%a: tensor<?x?xf32>, %b: tensor<?x?xf32>) -> (tensor<?x?xf32>, tensor<?x?xf32>) {
   %x = arith.negf %a : tensor<?x?xf32>
   %y = arith.negf %b : tensor<?x?xf32>
@@ -12,7 +12,7 @@ func.func @main(%a: tensor<?x?xf32>, %b: tensor<?x?xf32>) -> (tensor<?x?xf32>, t
 
 
 def test_sites_share_their_kernels_under_other_names_of_their_sizes():
-    program = Interpreted(CACHES, "h100")
+    program = Interpreted(NEGATIONS, "h100")
     first, second = program.report.dispatches
     assert first.kernel == "elementwise"
     assert first.launches == second.launches
