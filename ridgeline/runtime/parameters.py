@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
@@ -52,18 +52,18 @@ class _Indices(dict[str, Any]):
 def index_parameters(parameters: Parameters, declared: Iterable[Parameter]) -> dict[str, Any]:
     """IREE reads them as bytes and notices only too few, so they are compared with `declared`."""
     indices = _Indices()
-    elements: dict[tuple[str, str], str] = {}
+    elements: dict[str, dict[str, str]] = defaultdict(dict)
     checkpoints: dict[str, Checkpoint] = defaultdict(Checkpoint)
     for scope, source in _sources(parameters):
-        index = indices.setdefault(scope, iree_runtime().ParameterIndex())
+        indices.setdefault(scope, iree_runtime().ParameterIndex())
         if isinstance(source, Mapping):
             for name, value in source.items():
                 indices.lend(scope, name, value)
-                elements[scope, name] = _element_name(value)
+                elements[scope][name] = _element_name(value)
             continue
         for path in checkpoint_files(Path(source)):
             try:
-                index.load(os.fspath(path))
+                indices[scope].load(os.fspath(path))
             except IREE_ERRORS as error:
                 cause = cause_of(error) if path.exists() else "No such file or directory"
                 raise RidgelineError(f"cannot read parameters from {path}: {cause}") from None
@@ -73,18 +73,26 @@ def index_parameters(parameters: Parameters, declared: Iterable[Parameter]) -> d
     wanted: dict[str, list[Parameter]] = defaultdict(list)
     for parameter in declared:
         wanted[parameter.scope if parameter.scope in indices else NO_SCOPE].append(parameter)
-    for scope, index in indices.items():
-        entries, checkpoint = dict(index.items()), checkpoints[scope]
-        stored_as = checkpoint.find(wanted[scope], given=entries.keys())
-        for parameter in wanted[scope]:
-            name = stored_as.get(parameter.key, parameter.key)
-            if (entry := entries.get(name)) is None:
-                continue
-            _check(parameter, entry.length, elements.get((scope, name)) or checkpoint.element(name))
-            if name != parameter.key:
-                file, offset = entry.file_storage
-                index.add_from_file_handle(parameter.key, file, entry.length, offset=offset)
+    # No index is named here, or after an error it would outlive `indices` and keep its arrays lent.
+    for scope in indices:
+        _match(indices[scope], wanted[scope], checkpoints[scope], elements[scope])
     return indices
+
+
+def _match(
+    index: Any, wanted: Sequence[Parameter], checkpoint: Checkpoint, elements: Mapping[str, str]
+) -> None:
+    """Checks each parameter, and enters under its own name one that is stored under another."""
+    entries = dict(index.items())
+    stored_as = checkpoint.find(wanted, given=entries.keys())
+    for parameter in wanted:
+        name = stored_as.get(parameter.key, parameter.key)
+        if (entry := entries.get(name)) is None:
+            continue
+        _check(parameter, entry.length, elements.get(name) or checkpoint.element(name))
+        if name != parameter.key:
+            file, offset = entry.file_storage
+            index.add_from_file_handle(parameter.key, file, entry.length, offset=offset)
 
 
 def write_parameters(path: Path, arrays: Mapping[str, Any]) -> None:
