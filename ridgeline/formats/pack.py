@@ -148,7 +148,7 @@ def read_pack(path: str | os.PathLike[str]) -> Pack:
     except KeyError as error:
         raise RidgelineError(f"{what} is damaged: {error.args[0].lower()}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-        raise RidgelineError(f"{what} is damaged: {error or 'it ends early'}") from None
+        raise RidgelineError(f"{what} is damaged: {str(error) or 'it ends early'}") from None
     except RuntimeError as error:
         raise RidgelineError(f"{what} cannot be unpacked: {error}") from None
 
