@@ -40,11 +40,12 @@ def compile(
             f"cannot compile a {type(source).__name__}; give MLIR, the path of an MLIR or .onnx "
             "file, an nn.Module or an ExportedProgram"
         )
-    from ridgeline.torch import devices, export
+    from ridgeline.runtime.devices import open_torch_device
+    from ridgeline.torch import export, support
 
     exported = export.trace(source, example_inputs, dynamic_shapes) if is_module else source
     program, weights = export.import_program(exported)
     flags = flags if isinstance(flags, str) else list(flags)
     if target is None and not any("-target" in flag for flag in flags):
-        target = devices.device_of(devices.place_of(exported.graph)).native.target.name
+        target = open_torch_device(support.place_of(exported.graph)).native.target.name
     return replace(driver.compile(program, target=target, flags=flags), weights=weights)

@@ -11,6 +11,7 @@ from ridgeline.ir.dtypes import DType
 from ridgeline.ops.cache import carrier, function_for
 from ridgeline.runtime import Device, DeviceTensor, open_device
 from ridgeline.runtime.arguments import as_device_tensor, is_torch, read_torch, result_converter
+from ridgeline.runtime.devices import open_torch_device
 from ridgeline.runtime.drivers import DRIVERS, LOCAL
 from ridgeline.runtime.signatures import ANY_TENSOR
 from ridgeline.runtime.tensors import retyped
@@ -155,12 +156,7 @@ def _device_of(names: Sequence[str], tensors: Sequence[Any]) -> Device:
 
 
 def _device_at(place: Any) -> Device:
-    """PyTorch for ROCm calls its GPUs `cuda` too."""
-    if isinstance(place, Device):
-        return place
-    if place.type != "cuda":
-        return open_device(LOCAL.name)
-    return open_device(f"{'hip' if sys.modules['torch'].version.hip else 'cuda'}:{place.index}")
+    return place if isinstance(place, Device) else open_torch_device(place)
 
 
 def _viewed(tensor: Any, element: DType) -> Any:

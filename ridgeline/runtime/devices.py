@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import sys
 import threading
 from collections import deque
 from collections.abc import Hashable
@@ -206,6 +207,15 @@ def open_device(name: str, *, poison: bool = False) -> Device:
         # The threaded CPU driver allocates from pools of its own, which cannot be poisoned.
         hal_name = _UNTHREADED
     return _open(hal_name, index, poison)
+
+
+def open_torch_device(place: Any) -> Device:
+    """The one for a `torch.device`. PyTorch for ROCm calls its GPUs `cuda` too."""
+    if place.type != "cuda":
+        return open_device(LOCAL.name)
+    return open_device(
+        f"{'hip' if sys.modules['torch'].version.hip else 'cuda'}:{place.index or 0}"
+    )
 
 
 def parse_device_name(name: str) -> tuple[str, int]:

@@ -23,8 +23,8 @@ import ridgeline.report
 from ridgeline.driver.api import compile, compile_or_recall
 from ridgeline.errors import RidgelineError
 from ridgeline.runtime import Module, load
+from ridgeline.runtime.devices import open_torch_device
 from ridgeline.torch import decompositions
-from ridgeline.torch.devices import device_of
 from ridgeline.torch.graphs import compile_graph
 from ridgeline.torch.pieces import GUARDED
 
@@ -85,7 +85,7 @@ def _fix_attributes() -> None:
 
 
 def _load(options: Mapping[str, Any], program: bytes, place: torch.device) -> Module:
-    device = device_of(place)
+    device = open_torch_device(place)
     target = device.native.target.name
     flags = [f"--ridge-tuning={options['tuning']}"] if "tuning" in options else []
     if torch.backends.cuda.matmul.fp32_precision == "tf32":
@@ -97,12 +97,13 @@ def _load(options: Mapping[str, Any], program: bytes, place: torch.device) -> Mo
     module = load(vmfb, device=device)
     if "report" in options:
         assert module.report is not None
-        ridgeline.report.write(module.report, _next_report(Path(options["report"])))
+        ridgeline.report.write(module.report, _next_report(options["report"]))
     return module
 
 
-def _next_report(path: Path) -> Path:
+def _next_report(name: str | Path) -> str | Path:
     """A model may have several programs: costs.html, costs.2.html, and so on."""
-    _reports[path] += 1
-    is_first = _reports[path] == 1 or str(path) == "-"
-    return path if is_first else path.with_suffix(f".{_reports[path]}{path.suffix}")
+    if name == "-":
+        return name
+    _reports[path := Path(name)] += 1
+    return path if _reports[path] == 1 else path.with_suffix(f".{_reports[path]}{path.suffix}")

@@ -11,11 +11,10 @@ from torch.fx import Graph, GraphModule, Node
 from ridgeline.errors import CompileError, EagerFallbackWarning, UnsupportedOp
 from ridgeline.runtime import Module
 from ridgeline.torch.decompositions import op_name
-from ridgeline.torch.devices import place_of
 from ridgeline.torch.pieces import Piece
 from ridgeline.torch.sizes import Sizes
 from ridgeline.torch.stages import Stage, hoist_updates, split
-from ridgeline.torch.support import ON_THE_HOST, is_size, tensors_of, why_eager
+from ridgeline.torch.support import ON_THE_HOST, is_size, place_of, tensors_of, why_eager
 
 Loader = Callable[[bytes, torch.device], Module]
 

@@ -5,7 +5,7 @@ import operator
 import torch
 from torch import SymInt, Tensor
 from torch._ops import OpOverload
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
@@ -74,6 +74,12 @@ def why_eager(node: Node, device: torch.device, sizes: Sizes) -> str | None:
 
 def tensors_of(node: Node) -> list[Tensor]:
     return [x for x in tree_leaves(node.meta.get("val")) if isinstance(x, Tensor)]
+
+
+def place_of(graph: Graph) -> torch.device:
+    """The first GPU that it uses, or else the CPU."""
+    places = (x.device for node in graph.nodes for x in tensors_of(node))
+    return next((each for each in places if each.type == "cuda"), torch.device("cpu"))
 
 
 def is_view(node: Node) -> bool:
