@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ridgeline.bench.module_inputs import Input, InputMaker
+from ridgeline.bench.module_inputs import InputMaker
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.report import CostReport, Measurement
 from ridgeline.ir.sizes import Symbol, input_symbol_name
-from ridgeline.ir.valuation import Valuation
+from ridgeline.ir.valuation import Valuation, input_sizes
 from ridgeline.measure.stopwatch import time_dispatches
 from ridgeline.measure.timing import measure_latency
 from ridgeline.report import sizing
@@ -50,7 +50,7 @@ def measure_module(
         inputs = report.shapes
     made = InputMaker(extent, index_limit).make(call.signature, inputs)
     # This refuses sizes that break the program's assumptions, which compiled code does not check.
-    report = sizing.for_inputs(report, name, _symbol_values(made))
+    report = sizing.for_inputs(report, name, input_sizes(each.value for each in made))
     arguments = [
         module.to_device(each.value) if isinstance(each.value, np.ndarray) else each.value
         for each in made
@@ -77,13 +77,3 @@ def _has_shapes_for(report: CostReport, function: str) -> bool:
     """Whether the module's `--ridge-shape` values were meant for this one of its functions."""
     own = (signature for signature in report.functions if signature.name == function)
     return any(sizing.given_symbols(signature, report.shapes) is not None for signature in own)
-
-
-def _symbol_values(inputs: Sequence[Input]) -> dict[str, int]:
-    values = {}
-    for position, each in enumerate(inputs):
-        if isinstance(each.value, int):
-            values[input_symbol_name(position, None)] = each.value
-        for axis, extent in enumerate(np.shape(each.value)):
-            values[input_symbol_name(position, axis)] = extent
-    return values

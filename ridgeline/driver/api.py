@@ -4,7 +4,7 @@ import hashlib
 import os
 import platform
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -73,10 +73,7 @@ def compile_or_recall(program: bytes, *, target: str, flags: Iterable[str]) -> b
     entry = f"{_SHELF}/{Fingerprint((hashlib.sha256(program).digest(), *parts)).digest}.vmfb"
     if (vmfb := cache.read(entry)) is None:
         vmfb, _ = _compile(program, request)
-        # A cache that cannot be written only costs the next process a compilation.
-        with suppress(RidgelineError):
-            cache.write(entry, vmfb)
-            cache.trim()
+        cache.keep(entry, vmfb)
     return vmfb
 
 

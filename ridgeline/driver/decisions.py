@@ -1,14 +1,12 @@
 """Keeps what `ridge-select-kernels` decided for a program, which spares it the next search."""
 
 import hashlib
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from iree.compiler import ir
 
 from ridgeline.driver.units import TOOLS
-from ridgeline.errors import RidgelineError
 from ridgeline.files import read_bytes
 from ridgeline.formats.cache import Cache
 from ridgeline.formats.tuning import NO_TUNING
@@ -37,9 +35,8 @@ def select_or_recall(flow: Path, module: ir.Operation, options: Options) -> None
                 site.attributes[named.name] = named.attr
         return
     select_kernels.run(module, options)
-    with module.context, suppress(RidgelineError):
-        cache.write(entry, str(ir.ArrayAttr.get(list(map(_ours, sites)))).encode())
-        cache.trim()
+    with module.context:
+        cache.keep(entry, str(ir.ArrayAttr.get(list(map(_ours, sites)))).encode())
 
 
 def _entry(flow: Path, options: Options) -> str:

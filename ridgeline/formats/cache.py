@@ -56,11 +56,8 @@ class Cache:
         return data if hashlib.sha256(data).digest() == checksum else None
 
     def names(self, shelf: str) -> list[str]:
-        return (
-            [f"{shelf}/{path.name}" for path in self.folder.glob(f"{shelf}/*")]
-            if self.folder
-            else []
-        )
+        paths = self.folder.glob(f"{shelf}/*") if self.folder else ()
+        return [f"{shelf}/{path.name}" for path in paths]
 
     def write(self, name: str, data: bytes) -> None:
         """Follow the last of several with `trim`."""
@@ -69,6 +66,12 @@ class Cache:
             with writing(path.parent):
                 path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, data + hashlib.sha256(data).digest())
+
+    def keep(self, name: str, data: bytes) -> None:
+        """Writes and trims. A cache that cannot be written only costs the next process its time."""
+        with suppress(RidgelineError):
+            self.write(name, data)
+            self.trim()
 
     def trim(self) -> None:
         """Deletes the entries that were last used longest ago, until the rest fit the limit."""

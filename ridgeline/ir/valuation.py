@@ -2,12 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from ridgeline.errors import RidgelineError
-from ridgeline.ir.sizes import UNBOUNDED, Symbol, with_sources
+from ridgeline.ir.sizes import UNBOUNDED, Symbol, input_symbol_name, with_sources
 
 Certainty: TypeAlias = Literal["static", "bounded", "assumed", "given"]
+
+
+def input_sizes(inputs: Iterable[Any]) -> dict[str, int]:
+    """By symbol's name, what a call's integers and the shapes of its tensors give."""
+    sizes: dict[str, int] = {}
+    for position, value in enumerate(inputs):
+        if isinstance(value, int):
+            sizes[input_symbol_name(position, None)] = value
+        for axis, extent in enumerate(getattr(value, "shape", ())):
+            sizes[input_symbol_name(position, axis)] = extent
+    return sizes
 
 
 @dataclass(frozen=True)

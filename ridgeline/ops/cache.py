@@ -4,7 +4,6 @@ import hashlib
 import importlib.metadata
 import platform
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from itertools import product
@@ -75,10 +74,7 @@ def _load(program: str, device: Device, generation: int) -> Function:
             f"installed, and copy the cache here or set {FOLDER_VARIABLE}"
         )
     module = _compile(program, architecture)
-    # A cache that cannot be written only costs the next process a compilation.
-    with suppress(RidgelineError):
-        modules.write(entry, module)
-        modules.trim()
+    modules.keep(entry, module)
     return load(module, device=device)[FUNCTION]
 
 

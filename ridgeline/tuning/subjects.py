@@ -12,8 +12,8 @@ from ridgeline.formats.report import called_name
 from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.dispatch import Buffer, Dispatch
 from ridgeline.ir.dtypes import DType
-from ridgeline.ir.sizes import input_symbol_name, total
-from ridgeline.ir.valuation import Valuation
+from ridgeline.ir.sizes import total
+from ridgeline.ir.valuation import Valuation, input_sizes
 from ridgeline.kernels.families.estimates import bytes_per_us
 from ridgeline.kernels.families.family import Request
 from ridgeline.kernels.families.memory_bound import MemoryBound
@@ -104,8 +104,4 @@ class _Blanks(NumpyTensors):
 
 
 def _symbols(problem: Operator) -> Mapping[str, int]:
-    values: dict[str, int] = {}
-    for position, value in enumerate(problem.inputs(_Blanks(seed=0))):
-        sizes = {None: value}.items() if isinstance(value, int) else enumerate(value.shape)
-        values |= {input_symbol_name(position, axis): n for axis, n in sizes}
-    return values
+    return input_sizes(problem.inputs(_Blanks(seed=0)))

@@ -17,7 +17,7 @@ from ridgeline.bench.models.suite import Model, Settings
 from ridgeline.bench.models.workloads import Workload, build
 from ridgeline.formats.model_results import AUTOTUNED, BACKEND, COMPILED, EAGER, OURS, Dispatch, Run
 from ridgeline.formats.report import Latency, Measurement
-from ridgeline.ir.sizes import input_symbol_name
+from ridgeline.ir.valuation import input_sizes
 from ridgeline.measure.profilers.cupti import has_cupti, time_kernels
 from ridgeline.measure.stopwatch import time_dispatches
 from ridgeline.measure.timing import Profile, measure_host_time, measure_latency, on_fresh_inputs
@@ -158,12 +158,7 @@ def _dispatches(
     module: Module, inputs: Sequence[Tensor], latency: Latency, profile: Profile
 ) -> tuple[Dispatch, ...]:
     assert module.report is not None
-    sizes = {
-        input_symbol_name(position, axis): extent
-        for position, tensor in enumerate(inputs)
-        for axis, extent in enumerate(tensor.shape)
-    }
-    sites = sizing.for_inputs(module.report, "main", sizes).dispatches
+    sites = sizing.for_inputs(module.report, "main", input_sizes(inputs)).dispatches
     measurement = Measurement(
         "main", module.device.name, (), latency, profile.method, profile.kernels
     )

@@ -52,9 +52,8 @@ class DecodeStep(nn.Module):
         self.cache = transformers.StaticCache(config=network.config, max_cache_len=length)
         # transformers is renaming this argument.
         self.cache_argument = "cache" if _takes(network, "cache") else "past_key_values"
-        self._run(
-            torch.zeros(batch, 1, dtype=torch.long), None
-        )  # The cache allocates on first use.
+        # The cache allocates on first use.
+        self._run(torch.zeros(batch, 1, dtype=torch.long), None)
         for index, layer in enumerate(self.cache.layers):
             self.register_buffer(f"keys{index}", layer.keys.normal_())
             self.register_buffer(f"values{index}", layer.values.normal_())

@@ -49,10 +49,8 @@ def _input_flags(
     types = module[function].signature.inputs
     for position, (value, expected) in enumerate(zip(inputs, types, strict=True)):
         if is_tensor(expected):
-            tensor, path = (
-                as_device_tensor(module.device, value, expected),
-                folder / f"{position}.bin",
-            )
+            tensor = as_device_tensor(module.device, value, expected)
+            path = folder / f"{position}.bin"
             path.write_bytes(tensor.numpy().tobytes())
             yield f"--input={spell_shape(tensor.shape, tensor.dtype)}=@{path}"
         else:
