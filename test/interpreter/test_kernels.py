@@ -140,22 +140,13 @@ def test_threads_leave_loops_at_different_times():
     assert result_of(one_kernel(body, {"o": "64xi32"})).tolist() == expected
 
 
-def test_masked_tail_and_vector_ops():
-    body = """
-    %at = arith.muli %t, %c4 : index
-    %left = arith.subi %c10, %at : index
-    %mask = vector.create_mask %left : vector<4xi1>
-    %fill = arith.constant dense<[100, 200, 300, 400]> : vector<4xi32>
-    %v = vector.maskedload %a[%at], %mask, %fill
-        : !a, vector<4xi1>, vector<4xi32> into vector<4xi32>
-    %sum = vector.reduction <add>, %v : vector<4xi32> into i32
-    %mixed = vector.shuffle %v, %fill [1, 0, 7, 2] : vector<4xi32>, vector<4xi32>
-    %r = vector.insert %sum, %mixed[0] : i32 into vector<4xi32>
-    vector.maskedstore %o[%at], %mask, %r : !o, vector<4xi1>, vector<4xi32>
-    """
-    module = one_kernel(body, {"a": "10xi32", "o": "10xi32"})
-    result = result_of(module, np.arange(10, dtype=np.int32))
-    assert result.tolist() == [6, 0, 400, 2, 22, 4, 400, 6, 717, 8]
+def test_amds_barrier_needs_its_fences():
+    fenced = "llvm.fence release\nrocdl.s.barrier\nllvm.fence acquire\n"
+    module = planted(reversal(64), "gpu.barrier // drained", fenced)
+    result_of(module, X[:128])
+    for fence in ("llvm.fence release", "llvm.fence acquire"):
+        with pytest.raises(Fault, match="needs a fence on each side"):
+            result_of(planted(module, fence, ""), X[:128])
 
 
 def test_atomics_take_turns():
@@ -165,10 +156,19 @@ def test_atomics_take_turns():
     %first = arith.cmpi eq, %t, %c0 : index
     scf.if %first {{ memref.store %i0, %s[%c0] : {shared} }}
     gpu.barrier
-    %ticket = memref.atomic_rmw addi %i1, %s[%c0] : (i32, {shared}) -> i32
+    %start = memref.extract_aligned_pointer_as_index %s : {shared} -> index
+    %bits = arith.index_cast %start : index to i32
+    %at = llvm.inttoptr %bits : i32 to !llvm.ptr<3>
+    %ticket = llvm.atomicrmw add %at, %i1 monotonic : !llvm.ptr<3>, i32
     memref.store %ticket, %o[%t] : !o
     """
-    assert sorted(result_of(one_kernel(body, {"o": "64xi32"}))) == list(range(64))
+    module = one_kernel(body, {"o": "64xi32"})
+    assert sorted(result_of(module)) == list(range(64))
+    of_floats = """%one = arith.constant 1.0 : f32
+    %sum = llvm.atomicrmw fadd %at, %one monotonic : !llvm.ptr<3>, f32
+    %ticket ="""
+    with pytest.raises(Fault, match="a floating-point atomic"):
+        result_of(planted(module, "%ticket =", of_floats))
 
 
 def test_raw_address_needs_the_bindings_offset():

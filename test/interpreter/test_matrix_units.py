@@ -51,6 +51,10 @@ def test_mfma(side, depth, name, dtype, result):
 
 PAIR, QUAD = "!llvm.struct<(i32, i32)>", "!llvm.struct<(i32, i32, i32, i32)>"
 SUMS = "!llvm.struct<(f32, f32, f32, f32)>"
+MMA = (
+    "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+    "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$0, $1, $2, $3};"
+)
 
 # A[16][16] and B[16][8] lie one after the other in the input, and go through shared memory.
 WARP_GEMM = one_kernel(
@@ -88,10 +92,8 @@ WARP_GEMM = one_kernel(
     {" ".join(f"%a{i} = llvm.extractvalue %left[{i}] : {QUAD}" for i in range(4))}
     {" ".join(f"%b{i} = llvm.extractvalue %right[{i}] : {PAIR}" for i in range(2))}
     %zero = arith.constant 0.0 : f32
-    %sums = "nvvm.mma.sync"(%a0, %a1, %a2, %a3, %b0, %b1, %zero, %zero, %zero, %zero) <{{
-        layoutA = #nvvm.mma_layout<row>, layoutB = #nvvm.mma_layout<col>,
-        multiplicandAPtxType = #nvvm.mma_type<bf16>, multiplicandBPtxType = #nvvm.mma_type<bf16>,
-        shape = #nvvm.shape<m = 16, n = 8, k = 16>, operandSegmentSizes = array<i32: 4, 2, 4>}}>
+    %sums = llvm.inline_asm "{MMA}", "=f,=f,=f,=f,r,r,r,r,r,r,0,1,2,3"
+        %a0, %a1, %a2, %a3, %b0, %b1, %zero, %zero, %zero, %zero
         : (i32, i32, i32, i32, i32, i32, f32, f32, f32, f32) -> {SUMS}
     {" ".join(f"%s{i} = llvm.extractvalue %sums[{i}] : {SUMS}" for i in range(4))}
     %upper = vector.from_elements %s0, %s1 : vector<2xf32>

@@ -13,6 +13,7 @@ from . import (  # noqa: F401
     barriers,
     collectives,
     control,
+    copies,
     library,
     matrix_units,
     ptx,

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects.arith import AtomicRMWKind
 from iree.compiler.dialects.llvm import AtomicBinOp
 
-from .arithmetic import elementwise
 from .barriers import owner_of
 from .decoding import effect, pure
 from .faults import Fault, Unsupported
@@ -58,28 +56,20 @@ class MemRef:
     shape: tuple
     itemsize: int
 
-    def offsets(self, threads, indices):
-        """Where each active thread's access starts, in bytes, and its indices."""
-        indices = [threads.active(index) for index in indices]
-        linear = indices[0] if indices else threads.active(scalar(0))
-        for index, size in zip(indices[1:], self.shape[1:], strict=True):
-            linear = linear * size + index
-        start = self.start if len(self.start) == 1 else threads.active(self.start)
-        return start + linear * self.itemsize, indices
-
-    def check_indices(self, indices, length):
+    def checked_offsets(self, threads, indices, length, alignment):
+        """Where each active thread's access of `length` elements starts, in bytes."""
+        linear = threads.active(scalar(0))
         for axis, (index, size) in enumerate(zip(indices, self.shape, strict=True)):
-            extent = length if axis == len(indices) - 1 else 1
+            index, extent = threads.active(index), length if axis == len(indices) - 1 else 1
             low, high = index.min(), index.max()
             if low < 0 or high > size - extent:
                 raise Fault(
                     f"out-of-bounds access: {extent} elements at index {low if low < 0 else high} "
                     f"of a dimension of {size} in {self.memory.name}"
                 )
-
-    def checked_offsets(self, threads, indices, length, alignment):
-        offsets, indices = self.offsets(threads, indices)
-        self.check_indices(indices, length)
+            linear = linear * size + index if axis else index
+        start = self.start if len(self.start) == 1 else threads.active(self.start)
+        offsets = start + linear * self.itemsize
         self.memory.check_alignment(offsets, alignment)
         return offsets
 
@@ -111,25 +101,15 @@ def _subspan(op):
     return lambda memory, start, *sizes: make(memory, start, sizes)
 
 
-def allocation_key(op):
-    """Uses of one global share its memory."""
-    return op.attributes["name"].value if op.name == "memref.get_global" else op
-
-
-@effect("memref.alloc", "memref.get_global")
+@effect("memref.alloc")
 def _allocation(op):
-    make, key = _memref_maker(op.result.type), allocation_key(op)
+    make = _memref_maker(op.result.type)
 
     def allocate(threads):
         workgroup = threads.workgroup
-        return make(workgroup.shared, scalar(workgroup.kernel.allocations[key].start), ())
+        return make(workgroup.shared, scalar(workgroup.kernel.allocations[op].start), ())
 
     return allocate
-
-
-@pure("memref.dealloc")
-def _dealloc(op):
-    return lambda memref: None
 
 
 @pure("memref.view")
@@ -143,22 +123,6 @@ def _view(op):
         return result
 
     return view
-
-
-@pure("memref.assume_alignment")
-def _assume_alignment(op):
-    alignment = op.attributes["alignment"].value
-
-    def assume(memref):
-        memref.memory.check_alignment(memref.start, alignment)
-        return memref
-
-    return assume
-
-
-@pure("memref.cast")
-def _cast(op):
-    return lambda memref: memref
 
 
 def _allocation_start(memref):
@@ -215,63 +179,20 @@ def _store(op):
     return store
 
 
-@effect("vector.maskedload", "vector.maskedstore")
-def _masked_access(op):
-    is_load = op.name == "vector.maskedload"
-    dtype, _, _, alignment = _access(op, op.operands[-1])
-
-    def access(threads, memref, *operands):
-        *indices, mask, value = operands
-        rows, columns = np.nonzero(threads.active(mask))
-        if not len(rows):
-            return value
-        starts, (*outer, inner) = memref.offsets(threads, indices)
-        memref.check_indices([*(index[rows] for index in outer), inner[rows] + columns], 1)
-        memref.memory.check_alignment(starts[rows], alignment)
-        offsets, waves = starts[rows] + columns * dtype.itemsize, threads.waves[rows]
-        value = threads.active(value).copy()
-        if is_load:
-            loaded = memref.memory.read(offsets, dtype.itemsize, waves)
-            value[rows, columns] = from_bytes(loaded, dtype)
-        else:
-            memref.memory.write(offsets, to_bytes(value[rows, columns]), waves)
-        return threads.spread(value)
-
-    return access
-
-
-_ATOMIC_KINDS = {"maxs": "maxsi", "mins": "minsi", "maxu": "maxui", "minu": "minui"}
-
-
-@effect("memref.atomic_rmw")
-def _atomic(op):
-    dtype, kind = dtype_of(op.result.type), str(AtomicRMWKind(op.attributes["kind"].value))
-    if dtype.kind != "i":
-        raise Fault("a floating-point atomic makes the result depend on the order of threads")
-    name = f"arith.{_ATOMIC_KINDS.get(kind, kind)}"
-    combine = (lambda _, new: new) if kind == "assign" else elementwise(name, dtype)
-
-    def update(threads, value, memref, *indices):
-        offsets = memref.checked_offsets(threads, indices, 1, dtype.itemsize)
-        return threads.spread(
-            memref.memory.update(offsets, threads.active(value), combine, threads.waves)
-        )
-
-    return update
-
-
-def is_shared_pointer(pointer):
+def _is_shared(pointer):
     return str(pointer.type) == "!llvm.ptr<3>"
 
 
-_RAW_ATOMICS = {"add": np.add, "min": np.minimum, "max": np.maximum, "xchg": lambda _, new: new}
+_ATOMICS = {"add": np.add, "min": np.minimum, "max": np.maximum, "xchg": lambda _, new: new}
 
 
 @effect("llvm.atomicrmw")
-def _raw_atomic(op):
-    dtype, shared = dtype_of(op.result.type), is_shared_pointer(op.operands[0])
+def _atomic(op):
+    dtype, shared = dtype_of(op.result.type), _is_shared(op.operands[0])
     kind = str(AtomicBinOp(op.attributes["bin_op"].value))
-    if (combine := _RAW_ATOMICS.get(kind)) is None:
+    if dtype.kind != "i":
+        raise Fault("a floating-point atomic makes the result depend on the order of threads")
+    if (combine := _ATOMICS.get(kind)) is None:
         raise Unsupported(f"the atomic {kind} is not modelled")
 
     def update(threads, address, value):
@@ -285,7 +206,7 @@ def _raw_atomic(op):
 @effect("llvm.load")
 def _raw_load(op):
     dtype, shape, length, alignment = _access(op, op.result)
-    width, shared = length * dtype.itemsize, is_shared_pointer(op.operands[0])
+    width, shared = length * dtype.itemsize, _is_shared(op.operands[0])
     return lambda threads, address: from_bytes(
         load_raw(threads, address, width, alignment, shared), dtype, shape
     )
@@ -293,7 +214,7 @@ def _raw_load(op):
 
 @effect("llvm.store")
 def _raw_store(op):
-    alignment, shared = _access(op, op.operands[0])[3], is_shared_pointer(op.operands[1])
+    alignment, shared = _access(op, op.operands[0])[3], _is_shared(op.operands[1])
     if str(op.operands[1].type) == "!llvm.ptr<7>":
         return lambda threads, value, address: _store_in_cluster(threads, address, value, alignment)
     return lambda threads, value, address: store_raw(threads, address, value, alignment, shared)
@@ -306,11 +227,3 @@ def _store_in_cluster(threads, addresses, value, alignment):
         offsets, one = np.array([offset]), slice(thread, thread + 1)
         workgroup.shared.check_alignment(offsets, alignment)
         workgroup.shared.write(offsets, rows[one], threads.waves[one])
-
-
-@pure("llvm.getelementptr")
-def _element_pointer(op):
-    element = op.attributes["elem_type"].value
-    stride = dtype_of(element).itemsize * math.prod(shape_of(element))
-    (constant,) = op.attributes["rawConstantIndices"]
-    return lambda base, index=constant: base + np.int64(stride) * index

@@ -14,9 +14,9 @@ from iree.compiler import ir
 from .decoding import effect, pure, structured
 from .faults import Fault, Unsupported
 from .tensors import held, is_tensor
-from .values import constant_array, dtype_of, rounded, scalar, shape_of, signed, unsigned
+from .values import constant_array, dtype_of, rounded, scalar, signed, unsigned
 
-POISON_BYTE = 0xA5
+_POISON = 0xA5A5A5A5A5A5A5A5
 
 
 def _as_unsigned(function):
@@ -26,14 +26,9 @@ def _as_unsigned(function):
 def _shift(function):
     def shift(a, b):
         too_long = unsigned(b) >= 8 * a.itemsize
-        return np.where(too_long, _poison(a.dtype), function(a, b))
+        return np.where(too_long, np.array(_POISON).astype(a.dtype), function(a, b))
 
     return shift
-
-
-def _poison(dtype, shape=()):
-    data = np.full(math.prod(shape) * dtype.itemsize, POISON_BYTE, np.uint8)
-    return (data != 0 if dtype == np.bool_ else data.view(dtype)).reshape(1, *shape)
 
 
 def _funnel_shift(high, low, bits):
@@ -143,7 +138,6 @@ ELEMENTWISE = {
     "math.absi": np.abs,
     "math.copysign": np.copysign,
     "math.fma": _fma,
-    "vector.fma": _fma,
     "math.ctpop": _count_ones,
     "math.ctlz": _count_leading_zeros,
     "math.cttz": lambda x: _count_ones(~x & (x - 1)),
@@ -164,15 +158,12 @@ _ON_BITS = {
 }
 
 
-def elementwise(name, dtype):
-    return _ON_BITS[name] if dtype == np.bool_ and name in _ON_BITS else ELEMENTWISE[name]
-
-
 @pure(*ELEMENTWISE)
 def _elementwise(op):
     if op.name == "arith.select" and is_tensor(op.result.type):
         return lambda condition, a, b: a if condition[0] else b
-    return elementwise(op.name, dtype_of(op.results[0].type))
+    is_on_bits = dtype_of(op.results[0].type) == np.bool_ and op.name in _ON_BITS
+    return (_ON_BITS if is_on_bits else ELEMENTWISE)[op.name]
 
 
 _DIVISIONS = {
@@ -259,18 +250,11 @@ def _cast(op):
     return lambda value: cast(value, dtype)
 
 
-@structured(
-    "arith.constant", "llvm.mlir.constant", "flow.tensor.constant", "flow.tensor.dynamic_constant"
-)
+@structured("arith.constant", "flow.tensor.constant", "flow.tensor.dynamic_constant")
 def _constant(op, decoder):
     decoder.define_constant(
         op.result, held(constant_array(op.attributes["value"], op), op.result.type)
     )
-
-
-@structured("ub.poison", "llvm.mlir.poison", "llvm.mlir.undef")
-def _undefined(op, decoder):
-    decoder.define_constant(op.result, _poison(dtype_of(op.result.type), shape_of(op.result.type)))
 
 
 _AFFINE_OPERATORS = {

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from .collectives import named_barrier, shuffle, synchronize
+from .collectives import named_barrier, synchronize
 from .decoding import effect, pure
 from .faults import Fault, Unsupported
-from .tensors import segments
 from .threads import Barrier, Wait
-from .values import keyword_attribute, scalar, uniform
+from .values import scalar, segments, uniform
 
 # `mapa` puts one more than the workgroup's rank above an address's low bits.
 _RANK_SHIFT = 24
@@ -31,18 +30,6 @@ def _elect(op):
         return threads.lane_ids == 0
 
     return elect
-
-
-@effect("nvvm.shfl.sync")
-def _shuffle(op):
-    mode = keyword_attribute(op, "kind").replace("bfly", "xor")
-
-    def act(threads, members, value, offset, clamp):
-        if _uniform_in(threads, (members, clamp)) != [-1, 0 if mode == "up" else 31]:
-            raise Unsupported("only shuffles over a whole warp are modelled")
-        return shuffle(threads, mode, value, offset & 31)[0]
-
-    return act
 
 
 @effect("nvvm.barrier")
@@ -96,14 +83,6 @@ def _wait_in_cluster(op):
 @pure("nvvm.mapa")
 def _map_to_rank(op):
     return lambda address, rank: address % (1 << _RANK_SHIFT) + (rank + 1 << _RANK_SHIFT)
-
-
-@pure("llvm.addrspacecast")
-def _cast_address_space(op):
-    spaces = {str(value.type) for value in (op.operands[0], op.result)}
-    if len({space in ("!llvm.ptr<3>", "!llvm.ptr<7>") for space in spaces}) > 1:
-        raise Unsupported("generic pointers into shared memory are not modelled")
-    return lambda address: address
 
 
 def owner_of(threads, address):
@@ -205,15 +184,15 @@ def _initialize(op):
     return initialize
 
 
-@effect("nvvm.fence.mbarrier.init", "nvvm.prefetch", "nvvm.griddepcontrol")
-def _no_effect(op):
-    return lambda threads, *_: None
+@effect("nvvm.fence.mbarrier.init")
+def _fence_initialization(op):
+    return lambda threads: None
 
 
 @effect("nvvm.fence.proxy")
 def _fence_proxy(op):
-    if "async" not in str(op.attributes["kind"]):
-        return _no_effect(op)
+    if "<async.shared>" not in str(op.attributes["kind"]):
+        raise Unsupported("of the proxy fences, only that for shared memory is modelled")
     return lambda threads: threads.clocks.fence_proxy(threads.waves)
 
 
@@ -245,7 +224,7 @@ def _arrive_after_copies(op):
     return arrive
 
 
-@effect("nvvm.mbarrier.try_wait", "nvvm.mbarrier.try_wait.parity")
+@effect("nvvm.mbarrier.try_wait")
 def _wait(op):
     """The hardware may give up and be asked again. Here it waits for as long as it takes."""
 

@@ -12,9 +12,9 @@ from .decoding import Decoder, effect
 from .faults import Fault, Unsupported
 from .kernel import Kernel, finish
 from .memory import Memory
-from .tensors import Tensor, held, is_tensor, segments
+from .tensors import Tensor, held, is_tensor
 from .threads import Frame
-from .values import attribute, constant_array, dtype_of, scalar, shape_of
+from .values import attribute, constant_array, dtype_of, scalar, segments, shape_of
 
 
 class Launch(NamedTuple):

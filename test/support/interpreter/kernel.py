@@ -7,7 +7,7 @@ import re
 import numpy as np
 from iree.compiler import ir
 
-from .accesses import allocation_key, stored_dtype
+from .accesses import stored_dtype
 from .decoding import Decoder
 from .faults import Fault, Unsupported
 from .memory import SharedMemory
@@ -36,15 +36,22 @@ def _lay_out_shared_memory(ops):
     """Each allocation's addresses: aligned to 16 bytes and no more, with gaps between them."""
     allocations, end = {}, 0
     for op in ops:
-        if op.name in ("memref.alloc", "memref.get_global"):
+        if op.name == "memref.alloc":
             memref = op.result.type
             if "workgroup" not in str(memref.memory_space) or not memref.has_static_shape:
                 raise Unsupported(f"{memref} is not workgroup memory of a static size")
-            if allocation_key(op) not in allocations:
-                start = (end // 1024 + 2) * 1024 + 16
-                end = start + math.prod(shape_of(memref)) * stored_dtype(memref).itemsize
-                allocations[allocation_key(op)] = range(start, end)
+            start = (end // 1024 + 2) * 1024 + 16
+            end = start + math.prod(shape_of(memref)) * stored_dtype(memref).itemsize
+            allocations[op] = range(start, end)
     return allocations
+
+
+def _check_fences(ops):
+    """AMD's barrier does not wait for memory."""
+    names = [None, *(op.name for op in ops)]
+    for before, name, after in zip(names, names[1:], names[2:], strict=False):
+        if name == "rocdl.s.barrier" and not before == after == "llvm.fence":
+            raise Fault("an s_barrier needs a fence on each side")
 
 
 class Kernel:
@@ -57,6 +64,7 @@ class Kernel:
         self._read_launch_attributes(function)
 
         ops = list(_nested_ops(function))
+        _check_fences(ops)
         self.allocations = _lay_out_shared_memory(ops)
         self._in_lockstep = not any(
             _SPECIALIZED.search(str(attribute(op, "asm_string", op.name))) for op in ops

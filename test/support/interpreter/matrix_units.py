@@ -5,11 +5,9 @@ import re
 import ml_dtypes
 import numpy as np
 
-from .accesses import load_raw, locate, store_raw
 from .decoding import effect
 from .faults import Fault, Unsupported
 from .ptx import as_result, field_types, instruction
-from .tensors import segments
 from .values import dtype_of, integer_attribute, keyword_attribute, to_bytes
 from .vectors import stacked
 
@@ -103,21 +101,6 @@ def _mma_sync(threads, a, b, c, a_type, b_type, c_type):
     return list(threads.spread(np.ascontiguousarray(result).reshape(-1, 4).view(np.int32)).T)
 
 
-@effect("nvvm.mma.sync")
-def _mma_op(op):
-    if "m = 16, n = 8" not in str(op.attributes["shape"]):
-        raise Unsupported("only m16n8 shapes of mma.sync are modelled")
-    split, types = segments(op), field_types(op.result.type)
-    inputs = [
-        keyword_attribute(op, name) if name in op.attributes else "f16"
-        for name in ("multiplicandAPtxType", "multiplicandBPtxType")
-    ]
-    result = {"float16": "f16", "float32": "f32", "int32": "s32"}[types[0][0].name]
-    return lambda threads, *registers: as_result(
-        _mma_sync(threads, *split(registers), *inputs, result), types
-    )
-
-
 @instruction("mma.sync.aligned")
 def _mma_instruction(mnemonic):
     types = re.search(r"m16n8k\d+\.row\.col\.(\w+)\.(\w+)\.(\w+)\.\w+$", mnemonic)
@@ -172,70 +155,3 @@ def _store_matrices(op):
         threads.workgroup.shared.write(offsets, to_bytes(rows), waves)
 
     return store
-
-
-def _copy_async(threads, target, source, width, source_bytes):
-    """Copies `source_bytes`, by default all of `width`, and fills the rest with zeros."""
-    lengths = threads.active(np.array([width]) if source_bytes is None else source_bytes)
-    if lengths.min() < 0 or lengths.max() > width:
-        raise Fault(f"a cp.async of {width} bytes has a source size outside 0 to {width}")
-    rows, waves = np.zeros((len(lengths), width), np.uint8), threads.waves
-    for length in set(lengths.tolist()) - {0}:
-        chosen = lengths == length
-        memory, offsets = locate(threads, threads.active(source)[chosen], shared=False)
-        memory.check_alignment(offsets, width)
-        rows[chosen, :length] = memory.read(offsets, length, waves[chosen])
-    shared, offsets = locate(threads, threads.active(target), shared=True)
-    shared.check_alignment(offsets, width)
-    shared.write(offsets, rows, waves, threads.clocks.open_group("cp.async", waves))
-
-
-@effect("nvvm.cp.async.shared.global")
-def _copy_op(op):
-    width = op.attributes["size"].value
-    return lambda threads, to, source, size=None: _copy_async(threads, to, source, width, size)
-
-
-@instruction("cp.async.ca.shared.global", "cp.async.cg.shared.global")
-def _copy_instruction(mnemonic):
-    return lambda threads, to, source, width, size=None: _copy_async(
-        threads, to, source, int(width[0]), size
-    )
-
-
-def _unit_of(op):
-    return "bulk copy" if ".bulk." in op.name else "cp.async"
-
-
-@effect("nvvm.cp.async.commit.group", "nvvm.cp.async.bulk.commit.group")
-def _commit(op):
-    unit = _unit_of(op)
-    return lambda threads: threads.clocks.commit(unit, threads.waves)
-
-
-@effect("nvvm.cp.async.wait.group", "nvvm.cp.async.bulk.wait_group")
-def _wait(op):
-    unit, pending = _unit_of(op), integer_attribute(op, "n", integer_attribute(op, "group"))
-    return lambda threads: threads.clocks.await_groups(unit, threads.waves, pending)
-
-
-@instruction("ld.global")
-def _load_global(mnemonic):
-    """With any cache hints."""
-    word = int(re.search(r"\d+$", mnemonic)[0]) // 8
-
-    def load(threads, target, address):
-        count = len(target) if isinstance(target, list) else 1
-        data = load_raw(threads, address, count * word, count * word, shared=False)
-        return np.split(data, count, axis=1) if isinstance(target, list) else data
-
-    return load
-
-
-@instruction("st.global")
-def _store_global(mnemonic):
-    """A vector, with any cache hints."""
-    word = int(re.search(r"\d+$", mnemonic)[0]) // 8
-    return lambda threads, address, words: store_raw(
-        threads, address, stacked(*words), len(words) * word, shared=False
-    )

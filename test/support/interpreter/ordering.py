@@ -28,10 +28,12 @@ class Clocks:
 
     def __init__(self, waves, workgroups):
         self.waves = waves
-        self.readers = waves * (1 + len(UNITS))
-        self.known = np.eye(waves, self.readers + workgroups * MBARRIERS_PER_WORKGROUP, dtype="i4")
+        self._first_mbarrier = waves * (1 + len(UNITS))
+        self.known = np.eye(
+            waves, self._first_mbarrier + workgroups * MBARRIERS_PER_WORKGROUP, dtype="i4"
+        )
         self.fenced = np.zeros(waves, np.int32)
-        self._open_group = np.ones(self.readers, np.int32)
+        self._open_group = np.ones(self._first_mbarrier, np.int32)
         self._mbarriers = []
 
     def now(self, waves):
@@ -76,14 +78,14 @@ class Clocks:
         self.fenced = np.maximum(self.fenced, self.release(waves)[: self.waves])
 
     def add_mbarrier(self, name):
-        if self.readers + len(self._mbarriers) == self.known.shape[1]:
+        if self._first_mbarrier + len(self._mbarriers) == self.known.shape[1]:
             raise Unsupported(f"over {MBARRIERS_PER_WORKGROUP} mbarriers in a workgroup")
         self._mbarriers.append(name)
-        return self.readers + len(self._mbarriers) - 1
+        return self._first_mbarrier + len(self._mbarriers) - 1
 
     def describe(self, agent):
-        if agent >= self.readers:
-            return f"a copy that signals {self._mbarriers[agent - self.readers]}"
+        if agent >= self._first_mbarrier:
+            return f"a copy that signals {self._mbarriers[agent - self._first_mbarrier]}"
         unit, wave = divmod(agent, self.waves)
         return f"a {UNITS[unit - 1]} of wave {wave}" if unit else f"wave {wave}"
 

@@ -70,8 +70,6 @@ def _dot_bytes(dtype):
 _COMPUTED = {
     "cvt.rn.bf16x2.f32": _pack(ml_dtypes.bfloat16),
     "cvt.rn.f16x2.f32": _pack(np.float16),
-    "max.NaN.f32": np.maximum,
-    "min.NaN.f32": np.minimum,
     "fma.rn.bf16x2": _fma_pairs(ml_dtypes.bfloat16),
     "fma.rn.f16x2": _fma_pairs(np.float16),
     "dp4a.s32.u32": _dot_bytes(np.int8),
@@ -91,9 +89,7 @@ def _compute(mnemonic):
     return lambda threads, _, *sources: function(*sources)
 
 
-@instruction(
-    "prefetch", "cp.async.bulk.prefetch", "griddepcontrol", "fence.proxy.tensormap::generic"
-)
+@instruction("griddepcontrol", "fence.proxy.tensormap::generic")
 def _hint(mnemonic):
     return lambda threads, *_: None
 

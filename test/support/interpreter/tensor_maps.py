@@ -7,8 +7,7 @@ from .barriers import each_thread, mbarrier_at, owner_of, peer
 from .decoding import effect
 from .faults import Fault, Unsupported
 from .ptx import instruction
-from .tensors import segments
-from .values import integer_attribute, keyword_attribute, scalar, to_bytes, uniform
+from .values import integer_attribute, keyword_attribute, scalar, segments, to_bytes, uniform
 
 MAP_BYTES = 128
 

@@ -9,7 +9,7 @@ from iree.compiler import ir
 from .decoding import pure
 from .faults import Fault
 from .memory import GARBAGE
-from .values import dtype_of, scalar, shape_of, uniform
+from .values import dtype_of, scalar, segments, shape_of, uniform
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,6 @@ def is_tensor(mlir_type):
 def held(array, mlir_type):
     """An array as the interpreter holds a value of this type."""
     return Tensor(array) if is_tensor(mlir_type) else array[None]
-
-
-def segments(op):
-    """A function that splits an op's operands into its groups."""
-    stops = np.cumsum(list(op.attributes["operandSegmentSizes"])).tolist()
-    return lambda operands: [operands[i:j] for i, j in zip([0, *stops], stops, strict=False)]
 
 
 def _integers(values):

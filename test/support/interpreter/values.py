@@ -108,6 +108,12 @@ def keyword_attribute(op, name):
     return re.search(r"(\w+)>$", str(op.attributes[name]))[1]
 
 
+def segments(op):
+    """A function that splits an op's operands into its groups."""
+    stops = np.cumsum(list(op.attributes["operandSegmentSizes"])).tolist()
+    return lambda operands: [operands[i:j] for i, j in zip([0, *stops], stops, strict=False)]
+
+
 def constant_array(constant, owner):
     """The data of a number or a dense attribute of the op `owner`, in its own shape."""
     if isinstance(constant, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr):
