@@ -74,6 +74,7 @@ def reversal(wave):
     %v = memref.load %a[%t] : !a
     %opposite = arith.subi %c{2 * wave - 1}, %t : index
     %few = arith.cmpi ult, %t, %c5 : index
+    %low = arith.cmpi ult, %t, %c{wave} : index
     %all = arith.cmpi ult, %t, %c999 : index
     %swapped = scf.if %all -> f32 {{
       %other, %valid = gpu.shuffle xor %v, %i1, %i{wave} : f32
@@ -106,6 +107,7 @@ def test_shuffle_and_shared_memory(wave):
         ("gpu.barrier // drained", "", "race .* writes what wave . read"),
         ("%swapped, %s[%t]", "%swapped, %s[%c0]", "race .* writes what wave . wrote"),
         ("%all { gpu.barrier", "%few { gpu.barrier", "barrier under divergence"),
+        ("%all { gpu.barrier", "%low { nvvm.barrier", "barrier under divergence"),
         ("%all -> f32", "%few -> f32", "shuffle under divergence"),
         ("memref.store %swapped", "// ", "read of unwritten byte .* of shared memory"),
         ("%opposite = arith.subi", "%opposite = arith.addi", "out-of-bounds .* shared memory"),

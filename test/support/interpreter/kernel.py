@@ -20,9 +20,6 @@ MAX_THREADS = 1024
 MAX_BINDINGS = 16
 MAX_CONSTANT_WORDS = 64
 
-# Kernels whose waves have different jobs wait for each other with these.
-_SPECIALIZED = re.compile(r"mbarrier|wgmma|\bbar(rier)?\.(sync|arrive|cluster|cta)|nvvm\.barrier$")
-
 
 def _nested_ops(op):
     for region in op.regions:
@@ -46,6 +43,13 @@ def _lay_out_shared_memory(ops):
     return allocations
 
 
+def _parts_waves(op):
+    """Whether waves that have different jobs wait for each other with it."""
+    if op.name == "nvvm.barrier":
+        return len(op.operands) > 0
+    return bool(re.search("mbarrier|wgmma", str(attribute(op, "asm_string", op.name))))
+
+
 def _check_fences(ops):
     """AMD's barrier does not wait for memory."""
     names = [None, *(op.name for op in ops)]
@@ -66,9 +70,7 @@ class Kernel:
         ops = list(_nested_ops(function))
         _check_fences(ops)
         self.allocations = _lay_out_shared_memory(ops)
-        self._in_lockstep = not any(
-            _SPECIALIZED.search(str(attribute(op, "asm_string", op.name))) for op in ops
-        )
+        self._in_lockstep = not any(map(_parts_waves, ops))
         decoder = Decoder()
         self._count = decoder.block(export.regions[0].blocks[0])
         self._body = decoder.block(function.regions[0].blocks[0])
