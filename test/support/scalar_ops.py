@@ -102,12 +102,20 @@ def _float_casts(t):
         if to.bits != t.bits:
             name = "extf" if to.bits > t.bits else "truncf"
             yield ScalarOp(f"%r = arith.{name} %in0 : {t} to {to}", to, lambda a, b: a)
-    for name, low in {"fptosi": -128, "fptoui": 0}.items():
+    for name in ("fptosi", "fptoui"):
         for to in (*INTEGERS[:2], I64):
+            low = -(2 ** (to.bits - 1)) if name == "fptosi" else 0
             text = f"%r = arith.{name} %in0 : {t} to {to}"
-            yield ScalarOp(
-                text, to, _unary(np.trunc), valid=lambda a, b, x=low: abs(a - x - 127) < 128
-            )
+            yield ScalarOp(text, to, _whole, valid=_fits(low, low + 2**to.bits))
+
+
+def _whole(a, b):
+    """The low 64 bits of the integer part."""
+    return np.where(a < 2.0**63, a, a - 2.0**64).astype(np.int64)
+
+
+def _fits(low, stop):
+    return lambda a, b: (np.trunc(a) >= float(low)) & (a < float(stop))
 
 
 def _integer_ops(t):
