@@ -8,8 +8,7 @@ from ridgeline.ir.arrays import to_numpy
 from ridgeline.ir.dtypes import F32, I32, dtype
 from ridgeline.measure.operators.programs import Function, convert
 
-# Each is the letters of its operand (None for the result's), its ops on %x and %y, and the same in
-# NumPy.
+# The result's axis that the operand has (None for all), ops on %x and %y, and the same in NumPy.
 _EPILOGUES = {
     "bias": (-1, ["%r = arith.addf %x, %y : f32"], np.add),
     "row_scale": (0, ["%r = arith.mulf %x, %y : f32"], np.multiply),

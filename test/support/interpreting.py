@@ -41,5 +41,6 @@ class InterpretedProblems(Interpreted):
         problem, tensors = replace(self.problems[name], **sizes), NumpyTensors(0)
         inputs = problem.inputs(tensors)
         results = self.run(name, *inputs)
-        assert find_error(tensors, results, problem.reference(tensors, *inputs), ours=True) is None
+        error = find_error(tensors, results, problem.reference(tensors, *inputs), ours=True)
+        assert error is None, f"{problem}: {error}"
         return results.launches

@@ -183,11 +183,8 @@ def _judge(case, call, actual):
     has_ties = case.op == "topk" or (case.op == "sort" and not keywords.get("stable"))
     if has_ties:
         # Any of several equal elements may be taken, and a top-k need not be sorted.
-        x, *_, axis = (
-            arguments[0],
-            keywords.get("dim", -1),
-            *arguments[1 + (case.op == "topk") :][:1],
-        )
+        x, *rest = arguments
+        axis, *_ = (rest[1:] if case.op == "topk" else rest) or [keywords.get("dim", -1)]
         actual, expected = ([v, x.gather(axis, i)] for v, i in (actual, expected))
         if case.op == "topk":
             actual, expected = ([v.sort(axis)[0] for v in each] for each in (actual, expected))

@@ -64,9 +64,13 @@ def _ptx_kernels(ptx):
 
 def _used(declarations, body):
     """Without the arrays of the other kernels that are linked with it."""
-    arrays = (re.search(r"(\w+)\[\d*\]", line) or line for line in declarations.splitlines())
-    lines = (a if isinstance(a, str) else a.string if a[1] in body else "" for a in arrays)
-    return "".join(f"{line}\n" for line in dict.fromkeys(lines) if line)
+
+    def is_used(line):
+        array = re.search(r"(\w+)\[\d*\]", line)
+        return not array or array[1] in body
+
+    lines = dict.fromkeys(declarations.splitlines())
+    return "".join(f"{line}\n" for line in lines if line and is_used(line))
 
 
 def _amd_kernels(elf):

@@ -1,7 +1,7 @@
 """MFMA: `D = A * B + C` on one square block, whose elements are dealt to a wave's lanes.
 
 Lane `l` holds a run of K for row `l % side` of A, and for the same column of B. The products are
-summed exactly and rounded once, which a card does only nearly.
+summed in f64 and rounded once, so a card may be less exact.
 """
 
 from functools import cache, partial

@@ -117,11 +117,6 @@ def hipMemcpyHtoDAsync(target: int, source: int, size: int, stream: stream_of):
 
 
 @call
-def hipMemcpyDtoHAsync(target: int, source: int, size: int, stream: stream_of):
-    _copy(target, source, size, stream)
-
-
-@call
 def hipMemcpyDtoDAsync(target: int, source: int, size: int, stream: stream_of):
     _copy(target, source, size, stream)
 

@@ -117,11 +117,6 @@ def hipDriverGetVersion(result: OutInt):
 
 
 @call
-def hipRuntimeGetVersion(result: OutInt):
-    result(_VERSION)
-
-
-@call
 def hipGetDeviceCount(result: OutInt):
     result(len(DEVICES))
 
