@@ -41,6 +41,11 @@ def as_stored(value: Value) -> Value:
     return value.bitcast(storage_type(value.dtype)) if value.dtype.is_float else value
 
 
+def as_words(run: Value) -> Value:
+    """Its stored bits. Across a branch, each narrow element would take a register of its own."""
+    return (run if run.dtype.is_float else run.to(storage_type(run.dtype))).bitcast(I32)
+
+
 @dataclass(frozen=True)
 class Memory:
     """An array of `dtype`, indexed by element.

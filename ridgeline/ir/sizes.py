@@ -334,7 +334,7 @@ def covering(count: SizeLike) -> int:
 
 def magnitude(formula: Size) -> int:
     """Orders sizes, taking a dynamic one as large. No result may rest on it."""
-    return formula.evaluate(lambda symbol: min(symbol.high, 1024))
+    return formula.evaluate(lambda symbol: min(max(symbol.low, 1024), symbol.high))
 
 
 def to_json(value: Size) -> Any:

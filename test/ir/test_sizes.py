@@ -71,5 +71,5 @@ pickle.dump({size(Symbol("n")) // 3: "found"}, sys.stdout.buffer)
     assert pickle.loads(sent)[size(Symbol("n")) // 3] == "found"
 
 
-def test_a_dynamic_size_is_not_none():
+def test_no_size_equals_none():
     assert None not in [size(SYMBOLS[0]), size(3)]

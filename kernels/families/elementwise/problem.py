@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ridgeline.errors import Declined
 from ridgeline.ir.dispatch import Dispatch, LoopNest, Shape, Tensor, collapsed_shape
-from ridgeline.ir.sizes import Size, product, size, total
+from ridgeline.ir.sizes import Size, magnitude, product, size, total
 from ridgeline.kernels.expression.fusion import (
     Fuser,
     Indices,
@@ -45,7 +45,7 @@ class ElementwiseProblem:
     def of(shape: Shape, expression: Expression) -> ElementwiseProblem:
         """The same work over as few axes as possible, in the order of the first result's memory."""
         strides = expression.writes[0].layout.strides
-        order = sorted(range(len(shape)), key=lambda axis: -_magnitude(strides[axis]))
+        order = sorted(range(len(shape)), key=lambda axis: -abs(magnitude(strides[axis])))
         groups = join_axes(order, shape, expression.layouts) or [[]]
         regrouped = expression.with_layouts(lambda layout: layout.regroup(groups))
         return ElementwiseProblem(collapsed_shape(shape, groups), regrouped)
@@ -130,11 +130,6 @@ class ElementwiseProblem:
         if inner in (0, 1, -1) or read.buffer in self.expression.written_buffers:
             return None
         return next((axis for axis, stride in enumerate(outer) if stride == 1), None)
-
-
-def _magnitude(stride: Size) -> int:
-    """Orders the strides of one buffer, each of which is a multiple of the next."""
-    return abs(stride.evaluate(lambda symbol: max(symbol.low, 2)))
 
 
 def match_elementwise(dispatch: Dispatch) -> ElementwiseProblem | None:

@@ -9,7 +9,7 @@ from functools import cached_property
 from ridgeline.ir.bodies import Apply
 from ridgeline.ir.dispatch import Shape, collapsed_shape
 from ridgeline.ir.dtypes import INDEX, DType
-from ridgeline.ir.sizes import Size, product, size
+from ridgeline.ir.sizes import Size, magnitude, product, size
 from ridgeline.kernels.expression.steps import (
     Expression,
     Gather,
@@ -23,9 +23,6 @@ from ridgeline.kernels.expression.steps import (
     join_axes,
 )
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES
-
-# What a run-time size counts as where only the order of two formulas matters.
-_TYPICAL_SIZE = 1024
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class ReductionProblem:
         strides = lead.layout.strides if lead.layout else ()
 
         def depth(axis: int) -> tuple[bool, int]:
-            return axis == loose.vector_axis, -_typical(strides[axis]) if strides else 0
+            return axis == loose.vector_axis, -abs(magnitude(strides[axis])) if strides else 0
 
         rows, along = (
             join_axes(sorted(part, key=depth), shape, expression.layouts) or [[]]
@@ -243,7 +240,7 @@ class ReductionProblem:
         return product(self.shape[axis] for axis in stream.axes) * stream.dtype.bytes
 
     def typical_bytes(self, stream: Stream) -> int:
-        return _typical(self.bytes_of(stream))
+        return magnitude(self.bytes_of(stream))
 
     def _axes_of(self, layout: Layout) -> frozenset[int]:
         return frozenset(a for a, s in enumerate(layout.strides) if s != 0 and self.shape[a] != 1)
@@ -279,7 +276,3 @@ def _into_passes(
         for step in expression.steps
     )
     return replace(expression, steps=renumbered), tuple(map(tuple, passes.values()))
-
-
-def _typical(formula: Size) -> int:
-    return abs(formula.evaluate(lambda s: min(max(s.low, _TYPICAL_SIZE), s.high)))

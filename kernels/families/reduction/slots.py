@@ -20,7 +20,7 @@ from ridgeline.kernels.builder import (
     select,
     when,
 )
-from ridgeline.kernels.builder.memory import storage_type
+from ridgeline.kernels.builder.memory import as_words, storage_type
 from ridgeline.kernels.builder.unaligned import load_unaligned, skip_bytes
 from ridgeline.kernels.expression.evaluation import Run, locate
 from ridgeline.kernels.expression.steps import Layout, Read, Write
@@ -210,12 +210,7 @@ class Slot(Run):
         # Most run-time lengths are even after all, and then so is this start.
         words = Variable(constant(0).broadcast(width * buffer.dtype.bytes // I32.bytes))
         with when(start % width == 0, carry=[words]) as aligned:
-            words.value = _as_words(memory.load(start, width))
+            words.value = as_words(memory.load(start, width))
         with aligned.otherwise():
-            words.value = _as_words(load_unaligned(self.kernel, buffer, start, width, alignment))
+            words.value = as_words(load_unaligned(self.kernel, buffer, start, width, alignment))
         return memory.from_storage(words.value.bitcast(storage_type(buffer.dtype)))
-
-
-def _as_words(run: Value) -> Value:
-    """Across a branch, each narrow element would take a register of its own."""
-    return (run if run.dtype.is_float else run.to(storage_type(run.dtype))).bitcast(I32)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from ridgeline.ir.sizes import product
+from ridgeline.ir.sizes import Size, product
 from ridgeline.ir.windows import WindowAxis
 from ridgeline.kernels.expression.steps import Read, Write, count_instructions
 from ridgeline.kernels.families.estimates import Features
@@ -102,14 +102,19 @@ def _scattered_bytes(tiling: Tiling, access: Read | Write, request: Request) -> 
     """What each element takes of a sector. Only filters share theirs, in a warp or in one load."""
     if not tiling.problem.shares_pixels:
         return SECTOR_BYTES
-    strides, element = access.layout.strides, access.buffer.dtype.bytes
-    outputs = list(zip(tiling.tile, tiling.counts, strides, strict=False))
-    if step := next((tile for tile, _, stride in outputs if stride == 1), None):
-        apart = SECTOR_BYTES * request.expected(tiling.counts[-1]) / request.target.wave_size
-        cost = _WRITE_COST if isinstance(access, Write) else 1
-        return cost * min(max(step * element, apart), SECTOR_BYTES)
-    lanes = request.expected(product(count for _, count, stride in outputs if stride != 0))
-    taps = zip(tiling.unrolled_taps, strides[len(outputs) :], strict=False)
+    outputs = zip(tiling.tile, access.layout.strides, strict=False)
+    if (step := next((tile for tile, stride in outputs if stride == 1), None)) is None:
+        return _weight_bytes(tiling, access.layout.strides, request)
+    apart = SECTOR_BYTES * request.expected(tiling.counts[-1]) / request.target.wave_size
+    cost = _WRITE_COST if isinstance(access, Write) else 1
+    return cost * min(max(step * access.buffer.dtype.bytes, apart), SECTOR_BYTES)
+
+
+def _weight_bytes(tiling: Tiling, strides: Sequence[Size], request: Request) -> float:
+    """The lanes of one filter read the same weight, and neighbouring taps share a sector."""
+    outputs = zip(tiling.counts, strides, strict=False)
+    lanes = request.expected(product(count for count, stride in outputs if stride != 0))
+    taps = zip(tiling.unrolled_taps, strides[len(tiling.counts) :], strict=False)
     together = next((count for count, stride in taps if stride == 1), 1)
     return SECTOR_BYTES * min(lanes / request.target.wave_size, 1) / together
 

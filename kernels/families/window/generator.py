@@ -23,7 +23,7 @@ from ridgeline.kernels.builder import (
     when,
 )
 from ridgeline.kernels.builder.kernel import coordinates, flat_grid, flat_workgroup
-from ridgeline.kernels.builder.memory import as_stored
+from ridgeline.kernels.builder.memory import as_stored, as_words
 from ridgeline.kernels.expression.evaluation import Run, SharingRun
 from ridgeline.kernels.expression.numerics import carried_type, round_to, widen
 from ridgeline.kernels.expression.steps import Expression, Layout
@@ -143,10 +143,10 @@ class _Thread:
         if problem.pixels.read is None:
             dtype = carried_type(dtype)
         padding = round_to(constant(problem.padding.number, carried_type(dtype)), dtype, target)
-        pixel = Variable(_as_words(padding.broadcast(width)))
+        pixel = Variable(_packed(padding.broadcast(width)))
         with when(exists, carry=[pixel]):
             value = round_to(run.value(problem.pixels.step), dtype, target)
-            pixel.value = _as_words(value.broadcast(width))
+            pixel.value = _packed(value.broadcast(width))
         return pixel.value.bitcast(dtype)
 
     def _store(self, totals: dict[Offsets, Value]) -> None:
@@ -185,8 +185,6 @@ def _shifted(expression: Expression, moves: Sequence[SizeLike]) -> Expression:
     return expression.with_layouts(shift)
 
 
-def _as_words(value: Value) -> Value:
-    """Narrow elements would each get a register of their own across a branch."""
-    if (value.vector_width or 1) * value.dtype.bits > I32.bits > value.dtype.bits >= 8:
-        return value.bitcast(I32)
-    return as_stored(value)
+def _packed(pixels: Value) -> Value:
+    is_narrow = (pixels.vector_width or 1) * pixels.dtype.bits > I32.bits > pixels.dtype.bits >= 8
+    return as_words(pixels) if is_narrow else as_stored(pixels)
