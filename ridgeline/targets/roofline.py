@@ -49,11 +49,8 @@ def estimate_time(
     flops: Mapping[str, int],
     bytes: int,
     workgroups: int | None = None,
-    launches: int = 1,
-    compute_efficiency: float = 1.0,
-    memory_efficiency: float = 1.0,
 ) -> Estimate:
-    """The launches, plus the slower of arithmetic and memory traffic.
+    """A launch, plus the slower of arithmetic and memory traffic.
 
     `flops` is keyed like `peak_tflops`, and the units work at the same time. `workgroups` counts
     equal pieces of work that each stay on one compute unit; None spreads the work evenly.
@@ -66,12 +63,9 @@ def estimate_time(
     def arithmetic_us(unit: str, count: int) -> float:
         return min(count, _LARGEST_COUNT) / (device.peak_tflops[nearest_unit(device, unit)] * 1e6)
 
-    compute_us = max(map(arithmetic_us, flops, flops.values()), default=0.0)
-    compute_us /= compute_fill * compute_efficiency
-    memory_us = min(bytes, _LARGEST_COUNT) / (device.bandwidth_gbps * 1e3)
-    memory_us /= memory_fill * memory_efficiency
-    launch_us = launches * device.launch_us
-    busy_us = max(compute_us, memory_us)
+    compute_us = max(map(arithmetic_us, flops, flops.values()), default=0.0) / compute_fill
+    memory_us = min(bytes, _LARGEST_COUNT) / (device.bandwidth_gbps * 1e3) / memory_fill
+    launch_us, busy_us = device.launch_us, max(compute_us, memory_us)
     if launch_us >= busy_us:
         return Estimate(launch_us + busy_us, "launch")
     return Estimate(launch_us + busy_us, "compute" if compute_us > memory_us else "memory")

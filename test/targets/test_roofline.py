@@ -13,10 +13,8 @@ MILLION = 10**6
         ({"flops": {"f16": 100 * MILLION}, "bytes": 5 * MILLION}, 12, "compute"),
         ({"flops": {"f16": 100 * MILLION}, "bytes": 50 * MILLION}, 52, "memory"),
         ({"flops": {}, "bytes": MILLION}, 3, "launch"),
-        ({"flops": {}, "bytes": 3 * MILLION, "launches": 2}, 7, "launch"),
         ({"flops": {"f16": 100 * MILLION, "f32": 20 * MILLION}, "bytes": 0}, 22, "compute"),
         ({"flops": {"fp8": 100 * MILLION}, "bytes": 0}, 12, "compute"),
-        ({"flops": {"f32": 10 * MILLION}, "bytes": 0, "compute_efficiency": 0.5}, 22, "compute"),
         # The thirteenth workgroup takes a second wave to itself.
         ({"flops": {"f32": 13 * MILLION}, "bytes": 0, "workgroups": 13}, 26, "compute"),
         ({"flops": {}, "bytes": 10 * MILLION, "workgroups": 1}, 42, "memory"),
