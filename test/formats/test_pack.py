@@ -53,7 +53,7 @@ def test_damage_to_any_byte_is_harmless_or_reported(path):
         try:
             assert open_pack(path) == PACK
         except RidgelineError as error:
-            assert str(path) in str(error)
+            assert str(path) in str(error) and not str(error).endswith(": ")
 
 
 def test_truncated_and_missing_files(path):

@@ -246,6 +246,12 @@ def test_each_program_gets_a_report_in_which_attention_is_whole(tmp_path):
     assert "attention" in kinds[0] and kinds[1] == ["elementwise"]
 
 
+def test_a_report_named_by_a_dash_is_printed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    compiled(lambda x: x + 1, options={"report": "-"})(torch.randn(8))
+    assert "elementwise" in capsys.readouterr().out and not any(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"reprot": "-"}, "unknown option 'reprot'"), ({"tuning": "absent.json"}, "absent.json")],

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from types import SimpleNamespace
 from weakref import ref
 
@@ -68,6 +69,17 @@ def test_every_form_of_parameters(exported, tmp_path):
 )
 def test_bad_parameters(exported, parameters, message):
     assert message in refusal(exported, parameters=parameters)
+
+
+def test_a_refused_load_keeps_no_array(exported):
+    short = WEIGHT[:2].copy()
+    watched = ref(short)
+    # Kept by `pytest.raises`, the traceback would still hold IREE's index.
+    with suppress(RidgelineError):
+        load(exported, parameters={"weight": short})
+        pytest.fail("it was not refused")
+    del short
+    assert watched() is None
 
 
 def test_unreadable_modules(tmp_path):

@@ -85,5 +85,7 @@ def test_a_flag_whose_sign_is_extended_is_minus_one():
       } -> !y
       return %y : !y
     }"""
-    (y,) = Interpreted(source, "h100").run("main", np.ones((8, 16), bool))
+    program = Interpreted(source, "h100")
+    assert "window" in [site.kernel for site in program.report.dispatches]
+    (y,) = program.run("main", np.ones((8, 16), bool))
     assert_array_equal(y, np.full((6, 16), -3))
