@@ -6,6 +6,7 @@ What lies beyond the end of K arrives as zeros. Rows beyond the last may hold an
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from ridgeline.kernels.builder import (
     Operand,
     Value,
     Variable,
+    add_all,
     as_value,
     assign,
     constant,
@@ -48,8 +50,26 @@ _TRANSPOSING_THREADS = 8
 
 
 @dataclass(frozen=True)
+class Multicast:
+    """So many workgroups of a `cluster`, whose ranks lie `stride` apart, need the same tile."""
+
+    count: int = 1
+    stride: int = 1
+    cluster: int = 1
+
+    def part(self, kernel: Kernel) -> Value:
+        return kernel.workgroup() // self.stride % self.count
+
+    def mask(self, kernel: Kernel) -> Value | None:
+        if self.count == 1:
+            return None
+        first = kernel.workgroup() % self.cluster - self.part(kernel) * self.stride
+        return constant(sum(1 << each * self.stride for each in range(self.count))) << first
+
+
+@dataclass(frozen=True)
 class TmaLoader:
-    """One thread asks for the tile, or for its part of one that `multicast` workgroups need.
+    """One thread asks for the tile, or for its part of one that it shares by `multicast`.
 
     If it `is_stacked`, the tile holds as many whole matrices as fit, which are neighbours on the
     last batch axis. Filling rows with zeros takes longer than loading them. So with an `edge_map`,
@@ -60,7 +80,7 @@ class TmaLoader:
     source: Source
     tile: SharedTile
     map: TensorMap
-    multicast: int = 1
+    multicast: Multicast = Multicast()
     is_stacked: bool = False
     is_streamed: bool = False
     edge_map: TensorMap | None = None
@@ -74,22 +94,32 @@ class TmaLoader:
                 self._build(self.edge_map, self._edge_runs, lane, shared_copy)
 
     def load(self, into: Value, corner: Corner, done: MBarrier) -> None:
-        tile, size = self.tile, self.kernel.size
+        tile, multicast = self.tile, self.multicast
+        along, run = tile.by_runs(corner.row, corner.k)
+        boxes = [self._box_at(run + part * self._box_runs) for part in range(multicast.count)]
+        all_runs = add_all([runs for _, runs in boxes])
+        done.arrive_expecting(all_runs * (self._matrices * tile.slabs * tile.pitch_bytes))
+        part, mask = multicast.part(self.kernel) * self._box_runs, multicast.mask(self.kernel)
+        which, runs = self._box_at(run + part)
+        batch = [corner.batch[axis] for axis in self.source.batch_axes]
+        with when(runs != 0) if mask is not None else nullcontext():
+            for slab in range(tile.slabs):
+                destination = into + slab * tile.slab_bytes + part * tile.pitch_bytes
+                at = [along + slab * self._box_length, run + part, *batch]
+                which.load(destination, at, done, mask, evict_first=self.is_streamed)
+
+    def _box_at(self, run: Value) -> tuple[TensorMap, Value]:
+        """The map for a box that starts there, and its runs. Parts beyond the end have none."""
+        size, end = self.kernel.size, self.source.runs[1]
         which, runs = self.map, size(self._loaded_runs, I32)
         if self.edge_map and self._has_edge != 0:
-            has_edge, edge = size(self._has_edge, I32) != 0, self.source.runs[1] - self._edge_runs
-            is_edge = has_edge & (corner.row >= size(edge, I32))
+            has_edge = size(self._has_edge, I32) != 0
+            is_edge = has_edge & (run >= size(end - self._edge_runs, I32))
             which = TensorMap(select(is_edge, self.edge_map.address, which.address))
             runs = select(is_edge, size(self._edge_runs, I32), runs)
-        copies = self._matrices * self.multicast
-        done.arrive_expecting(runs * (copies * tile.slabs * tile.pitch_bytes))
-        part = self.kernel.workgroup() % self.multicast * self._box_runs
-        along, run = tile.by_runs(corner.row, corner.k)
-        batch = [corner.batch[axis] for axis in self.source.batch_axes]
-        for slab in range(tile.slabs):
-            destination = into + slab * tile.slab_bytes + part * tile.pitch_bytes
-            at = [along + slab * self._box_length, run + part, *batch]
-            which.load(destination, at, done, self.multicast, evict_first=self.is_streamed)
+        if self._skips_rows and self.multicast.count > 1:
+            runs = select(run < size(end, I32), runs, 0)
+        return which, runs
 
     def _build(self, which: TensorMap, runs: sizes.Size, lane: Value, shared_copy: Value) -> None:
         source, size = self.source, self.kernel.size
@@ -114,7 +144,9 @@ class TmaLoader:
 
     @property
     def _box_runs(self) -> int:
-        return self.source.runs[1].high if self.is_stacked else self.tile.runs // self.multicast
+        return (
+            self.source.runs[1].high if self.is_stacked else self.tile.runs // self.multicast.count
+        )
 
     @property
     def _loaded_runs(self) -> sizes.Size:
@@ -125,7 +157,7 @@ class TmaLoader:
 
     @property
     def _skips_rows(self) -> bool:
-        return self.edge_map is not None and self.source.is_k_major and self.multicast == 1
+        return self.edge_map is not None and self.source.is_k_major
 
     @property
     def _edge_runs(self) -> sizes.Size:

@@ -60,7 +60,7 @@ class Contraction:
         stored = code.generic([product, *extra], code.empty(self._stored, result), body)
         return code.finish(name, stored)
 
-    def check(self, call, **sizes):
+    def check(self, call, *, is_tf32=False, **sizes):
         """Calls `call` on random inputs, at other `sizes` where those are dynamic."""
         sizes, random = {**self.sizes, **sizes}, np.random.default_rng(0)
         inputs = []
@@ -77,7 +77,7 @@ class Contraction:
             expected = _EPILOGUES[self.epilogue][2](expected, extra[0].reshape(shape))
         expected = np.einsum(f"{self._product}->{self._stored}", expected)
         rounding = {"f16": 2**-10, "bf16": 2**-7, "f32": 1e-5, "i32": 0}[self.result]
-        unit = {"f32": 0.1, "i8": 0}.get(self.element, 1e-3)
+        unit = 0.1 if is_tf32 else {"f32": 1e-4, "i8": 0}.get(self.element, 1e-3)
         actual = call(*inputs).astype(np.float64)
         np.testing.assert_allclose(actual, expected, rtol=rounding, atol=unit, strict=True)
 

@@ -25,7 +25,7 @@ def tile_features(problem: GemmProblem, s: Features, request: Request, at: Exten
     down = _tiles_down(m, s.tile_m * cluster_m, at) * cluster_m
     across = np.ceil(n / (s.tile_n * cluster_n)) * cluster_n
     tiles = batches * down * across * s.splits
-    waves = np.ceil(tiles / target.compute_units)
+    waves = np.ceil(tiles / getattr(s, "usable_units", target.compute_units))
     steps = np.ceil(depth / (LINE_BYTES * s.splits))
     rows_loaded = np.minimum(s.tile_m, m) / cluster_n + np.minimum(s.tile_n, n) / cluster_m
     distinct_rows = at.m / problem.a.rereads + at.groups * at.n / problem.b.rereads

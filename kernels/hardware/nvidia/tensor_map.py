@@ -88,12 +88,12 @@ class TensorMap:
         into: Value,
         at: Sequence[Value],
         done: MBarrier,
-        multicast_to: int = 1,
+        multicast_to: Value | None = None,
         *,
         evict_first: bool = False,
     ) -> None:
-        """Starts a load. With `multicast_to` workgroups, it lands and signals in each of them."""
-        mask = constant(2**multicast_to - 1, I16).ir if multicast_to > 1 else None
+        """Starts a load. It lands and signals in each workgroup whose bit `multicast_to` has."""
+        mask = None if multicast_to is None else multicast_to.to(I16).ir
         nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
             pointer(into, CLUSTER_SHARED),
             pointer(self.address, GENERIC),

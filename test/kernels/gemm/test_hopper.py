@@ -31,6 +31,14 @@ CASES = {
         Contraction("mk,nk->mn", RAGGED, result="f32", epilogue="residual"),
         Schedule(64, 32, cluster_n=2),
     ),
+    "square_cluster": (
+        Contraction("mk,kn->mn", {**RAGGED, "m": 140}, "bf16", "bf16", dynamic="m"),
+        Schedule(64, 32, cluster_m=2, cluster_n=2),
+    ),
+    "cluster_of_eight": (
+        Contraction("mk,nk->mn", {"m": 75, "n": 139, "k": 136}, epilogue="bias"),
+        Schedule(64, 32, cluster_m=2, cluster_n=4),
+    ),
     "ping_pong_and_laps": (
         Contraction("bmk,bnk->bmn", {"b": 7, "m": 9, "n": 9, "k": 72}),
         Schedule(64, 16, 2, ping_pong=True),
@@ -74,13 +82,13 @@ CASES = {
 
 
 def on_a_small_chip(family, problem, schedule, target):
-    """Two workgroups take many tiles each, which also keeps the interpreter quick."""
+    """Two workgroups or one cluster take many tiles each, which keeps the interpreter quick."""
     return GemmFamily.launches(family, problem, schedule, replace(target, compute_units=2))
 
 
-def force(monkeypatch, schedule_of):
+def force(monkeypatch, next_schedule):
     monkeypatch.setattr(selector, "FAMILIES", (HOPPER_GEMM,))
-    force_variants(monkeypatch, HopperGemm, lambda *_: [Variant(schedule_of())])
+    force_variants(monkeypatch, HopperGemm, lambda *_: [Variant(next_schedule())])
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +107,7 @@ def test_matches_numpy(program, name):
     contraction, schedule = CASES[name]
     (site,) = (site for site in program.report.dispatches if site.function == name)
     assert schedule_of(Schedule, site.schedule) == schedule
-    contraction.check(lambda *inputs: program.run(name, *inputs)[0])
+    contraction.check(lambda *inputs: program.run(name, *inputs)[0], is_tf32=name == "tf32")
 
 
 @pytest.mark.parametrize(
@@ -126,11 +134,15 @@ def test_repacks_only_what_is_unaligned_at_run_time(program, m, n, k, launched):
 
 
 @pytest.mark.parametrize(
-    ("dynamic", "schedule"),
-    [("", Schedule(64, 32, swap=True, splits=2)), ("mn", Schedule(64, 32))],
-    ids=["static", "dynamic"],
+    ("dynamic", "schedule", "heights"),
+    [
+        ("", Schedule(64, 32, swap=True, splits=2), (64, 32, 11, 8)),
+        ("mn", Schedule(64, 32), (64, 32, 11, 8)),
+        ("mn", Schedule(64, 32, cluster_m=2, cluster_n=2), (32, 11, 8)),
+    ],
+    ids=["static", "dynamic", "multicast"],
 )
-def test_tma_is_asked_for_no_row_beyond_an_operand(monkeypatch, dynamic, schedule):
+def test_tma_is_asked_for_no_row_beyond_an_operand(monkeypatch, dynamic, schedule, heights):
     boxes, make = [], tensor_maps.Box
     monkeypatch.setattr(tensor_maps, "Box", lambda *at: boxes.append(make(*at)) or boxes[-1])
     monkeypatch.setattr(HopperGemm, "launches", on_a_small_chip)
@@ -139,7 +151,7 @@ def test_tma_is_asked_for_no_row_beyond_an_operand(monkeypatch, dynamic, schedul
     program = Interpreted(contraction.source("main"), "h100")
     contraction.check(lambda *inputs: program.run("main", *inputs)[0])
     loads = {(len(box.data), len(box.rows)) for box in boxes if len(box.data) != STAGING_ROWS}
-    assert loads == {(rows, rows) for rows in (64, 32, 11, 8)}
+    assert loads == {(rows, rows) for rows in heights}
 
 
 def test_an_illegal_schedule_leaves_the_gemm_to_iree_and_names_the_rule(monkeypatch):

@@ -83,7 +83,7 @@ def test_matches_numpy(target, name):
     contraction, schedule = CASES[target][name]
     (site,) = (site for site in program(target).report.dispatches if site.function == name)
     assert Schedule(**site.schedule) == schedule
-    contraction.check(lambda *inputs: program(target).run(name, *inputs)[0])
+    contraction.check(lambda *inputs: program(target).run(name, *inputs)[0], is_tf32=name == "tf32")
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from ridgeline.kernels.families.gemm.hopper.schedule import (
     HopperSchedule,
     loads_in_place,
     step_depth,
+    usable_units,
 )
 from ridgeline.kernels.families.gemm.problem import Extents, GemmProblem
 from ridgeline.targets.gpus import WIDEST_ACCESS_BYTES, Target
@@ -92,7 +93,7 @@ class HopperEstimator(Estimator):
             + np.maximum(busy, streaming)
             + self.exposed_share * np.minimum(busy, streaming)
             + self.tensor_maps_us * f.tma * (1 + f.occupancy) / 2
-            + self.cluster_us * (f.cluster_m * f.cluster_n > 1)
+            + self.cluster_us * np.log2(f.cluster_m * f.cluster_n)
             + (f.is_split + f.repacks) * self.launch_us
             + f.is_split * f.splits * self.partial_us
             + streaming_us(8 * f.partial_sums)
@@ -108,7 +109,9 @@ class HopperEstimator(Estimator):
         rounds = np.where(is_open, np.maximum(f.tiles / target.compute_units + 0.5, 1), f.waves)
 
         accumulators = f.tile_m * f.tile_n
-        rows = (f.tile_m + f.tile_n + f.tile_m / f.cluster_n + f.tile_n / f.cluster_m) / 2
+        # Larger clusters spare the L2 cache more, but each workgroup still takes in all its rows.
+        asked = f.tile_m / np.minimum(f.cluster_n, 2) + f.tile_n / np.minimum(f.cluster_m, 2)
+        rows = (f.tile_m + f.tile_n + asked) / 2
         step = (
             accumulators * self.step_us_per_accumulator
             + rows * self.step_us_per_loaded_row
@@ -175,6 +178,7 @@ def _at_any_size(
         copied_rows = by_threads * (s.tile_m + s.tile_n) * WIDEST_ACCESS_BYTES / narrowest
     spares_bounds = problem.k.static is not None and not problem.has_window
     return s.plus(
+        usable_units=[usable_units(target, each.cluster) for each in schedules],
         has_window=problem.has_window,
         copied_rows=copied_rows,
         spared_rows=spares_bounds * by_threads * (s.occupancy == 1) * (s.tile_m + s.tile_n),

@@ -24,6 +24,8 @@ from ridgeline.kernels.families.gemm.hopper.schedule import (
     loads_in_place,
     must_be_k_major,
     packed_schedules,
+    plain_schedules,
+    usable_units,
     why_illegal,
     window_schedules,
 )
@@ -60,7 +62,9 @@ class HopperGemm(TiledGemm[HopperSchedule]):
 
     def schedules(self, problem: GemmProblem, target: Target) -> list[HopperSchedule]:
         oriented = {False: problem, True: problem.transposed()}
-        schedules = window_schedules() if problem.has_window else all_schedules()
+        is_plain = not (problem.has_formula or problem.choice or problem.block_scales)
+        schedules = plain_schedules() if is_plain else all_schedules()
+        schedules = window_schedules() if problem.has_window else schedules
         if problem.is_grouped:
             by_tma = all(loads_in_place(matrix, tma=True) for matrix in (problem.a, problem.b))
             schedules = tuple(s for s in grouped_schedules() if s.tma or not by_tma)
@@ -87,7 +91,7 @@ class HopperGemm(TiledGemm[HopperSchedule]):
             raise Declined(f"its schedule breaks a rule: {rule}")
         a = _source(problem.a, problem.operand_shape(problem.m), REPACKED_A, schedule)
         b = _source(problem.b, problem.operand_shape(problem.n), REPACKED_B, schedule)
-        workgroups = target.compute_units * schedule.occupancy
+        workgroups = usable_units(target, schedule.cluster) * schedule.occupancy
         maps = scratch_buffer(FIRST_FREE_SCRATCH, I8, maps_bytes(workgroups, MAPS_PER_WORKGROUP))
         tiling = cluster_tiling(problem, schedule)
         clusters = minimum(tiling.count, workgroups // schedule.cluster)

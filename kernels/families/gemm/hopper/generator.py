@@ -33,7 +33,7 @@ from ridgeline.kernels.hardware.nvidia.wgmma import BLOCK_ROWS
 from ridgeline.kernels.tile.addressing import Corner
 from ridgeline.kernels.tile.collectives import uniform
 from ridgeline.kernels.tile.epilogue import EpilogueTile
-from ridgeline.kernels.tile.loaders import AsyncLoader, TmaLoader, UnpackingLoader
+from ridgeline.kernels.tile.loaders import AsyncLoader, Multicast, TmaLoader, UnpackingLoader
 from ridgeline.kernels.tile.matrices import Source
 from ridgeline.kernels.tile.pipeline import Ring, allocate_stages
 from ridgeline.kernels.tile.registers import RegisterTile
@@ -120,7 +120,9 @@ class HopperGemmKernel:
         result_map = None
         if schedule.tma:
             own_maps = workgroup_maps(kernel, maps, MAPS_PER_WORKGROUP)
-            for n, multicast in enumerate((schedule.cluster_n, schedule.cluster_m)):
+            along_row = Multicast(schedule.cluster_n, schedule.cluster_m, schedule.cluster)
+            along_column = Multicast(schedule.cluster_m, 1, schedule.cluster)
+            for n, multicast in enumerate((along_row, along_column)):
                 parts = sources[n], self.tiles[n], own_maps[n], multicast
                 if not (sources[n].matrix.window or n in self.computed):
                     self.tma_loaders[n] = (

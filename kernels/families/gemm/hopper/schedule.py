@@ -25,6 +25,7 @@ LOW_BAND = 4
 _MOST_SPANNED_COLUMNS = 4096
 # Such tiles' time is their epilogue's. Low bands would keep a workgroup to one column of them.
 _SHORT_K = 512
+_LARGE_CLUSTERS_FILL = 0.91
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class HopperSchedule:
     """A workgroup is a producer warpgroup and one or two `consumers`.
 
     Two consumers cooperate on each tile, or with `ping_pong` take every other tile, so that one's
-    epilogue hides under the other's main loop. Neighbours in a cluster of two each load half of the
+    epilogue hides under the other's main loop. Neighbours in a cluster each load a part of the
     operand that they share. Without `tma`, the producer's threads copy the operands, which saves a
     short kernel the building of tensor maps. They always copy a window. `swap` computes the
     transposed product, which puts a small M on the side of the instruction that goes down to 8.
@@ -93,7 +94,7 @@ class SharedLayout:
         stages = (room - warps * slots * STAGING_SLOT_BYTES) // schedule.stage_bytes
         tiles = problem.m.ceil_div(schedule.tile_m) * problem.n.ceil_div(schedule.tile_n)
         iterations = (tiles * problem.batches * problem.splits).ceil_div(
-            target.compute_units * schedule.occupancy
+            usable_units(target, schedule.cluster) * schedule.occupancy
         )
         steps = problem.k.ceil_div(step_depth(problem.dtype) * problem.splits)
         stages = min(stages, _MOST_STAGES, max((iterations * steps).high, 2))
@@ -147,6 +148,12 @@ def band_height(problem: GemmProblem, columns: int, tall: int) -> Size:
     """
     is_low = less(problem.n, _MOST_SPANNED_COLUMNS + 1) * less(_SHORT_K, problem.k)
     return choose(is_low, choose(less(LOW_BAND * columns, problem.n), LOW_BAND, 2), tall)
+
+
+def usable_units(target: Target, cluster: int) -> int:
+    """A cluster lies within a GPC. GPCs' sizes are even, and otherwise differ from card to card."""
+    units = target.compute_units
+    return units if cluster <= 2 else max(int(units * _LARGE_CLUSTERS_FILL) // cluster, 1) * cluster
 
 
 def step_depth(dtype: DType) -> int:
@@ -210,7 +217,7 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         "an N-major tile goes in 16s": (
             problem.b.is_k_major or must_be_k_major(problem.b) or s.tile_n % 16 == 0
         ),
-        "a cluster is one or two workgroups": s.cluster in (1, 2) and s.cluster_m > 0,
+        "a cluster is 1, 2, 4 or 8 workgroups": s.cluster in (1, 2, 4, 8) and s.cluster_m > 0,
         "a cluster needs TMA": s.tma or s.cluster == 1,
         "a cluster cannot share a window, or what is computed": not (
             (a_by_threads and s.cluster_n > 1) or (b_by_threads and s.cluster_m > 1)
@@ -218,7 +225,7 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
         "only packed formulas are computed, beside TMA": not s.computes
         or (bool(computed) and all(computed.values()) and s.tma and s.occupancy == 1),
         "a computed operand is not the result": not (s.computes and problem.overwrites_a_formula),
-        "a shared tile is halved in eights": s.cluster_m == 1 or s.tile_n % 16 == 0,
+        "a shared tile is cut in eights": s.tile_n % (8 * max(s.cluster_m, 1)) == 0,
         "TMA takes at most three batch axes": not s.tma or len(problem.a.batch_strides) <= 3,
         "grouped rows are not swapped": not (s.swap and problem.is_grouped),
         "TMA loads a pair whole, and the epilogue gets both": not problem.is_paired
@@ -242,6 +249,16 @@ def why_illegal(problem: GemmProblem, schedule: HopperSchedule) -> str | None:
 @cache
 def all_schedules() -> tuple[HopperSchedule, ...]:
     return tuple(_schedules())
+
+
+@cache
+def plain_schedules() -> tuple[HopperSchedule, ...]:
+    """One wave of small tiles over a long K waits for the L2 cache, which large clusters spare."""
+    blocks = [HopperSchedule(64, n, cluster_m=4, cluster_n=2) for n in (32, 64, 96, 128)]
+    wide = [HopperSchedule(64, n, cluster_m=2, cluster_n=4) for n in (48, 64, 80, 96)]
+    tall = [HopperSchedule(128, n, consumers=2, cluster_m=2, cluster_n=4) for n in (80, 96)]
+    rows = [HopperSchedule(64, n, cluster_n=4) for n in (48, 64)]
+    return (*all_schedules(), *blocks, *wide, *tall, *rows)
 
 
 @cache
