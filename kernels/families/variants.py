@@ -1,13 +1,13 @@
 """Chooses among any family's schedules: one for static sizes, and a few that cover dynamic ones."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from ridgeline.errors import Declined
-from ridgeline.ir.sizes import Size, Symbol, less, size, total
+from ridgeline.ir.sizes import Size, Symbol, less, product, size, total
 from ridgeline.kernels.families.estimates import Estimator, Features, Floats, Ranker
 from ridgeline.kernels.families.family import Family, Problem, Regime, Request, Schedule, Variant
 from ridgeline.targets.gpus import Target
@@ -18,8 +18,6 @@ _WORST_CASE_WEIGHT = 16
 _SAMPLE_SIZES = sorted({*(2**i for i in range(3, 17)), *(3 * 2**i for i in range(6, 12))})
 # A rule has held on more problems than the ranker has seen, so it gives way only to a clear gain.
 _LEAST_GAIN_OVER_A_RULE = 1.02
-# What its replacement may lose, in calls that are so many times the size of the expected one.
-_MOST_REGRET, _OTHER_SCALES = 1.25, (1 / 32, 32, 1024)
 
 
 def choose_variants(
@@ -65,26 +63,29 @@ def rule_stands(
     return not is_judged or estimator.keeps_its_rule(features, target)
 
 
-def overrule(times_us: Floats, usual: int, elsewhere_us: Iterable[Floats] = ()) -> int:
-    """Which of these schedules to take, where a rule gives the `usual` one.
-
-    `elsewhere_us` has their times in the `other_calls`, and is read only as far as it matters.
-    """
-    is_fit = times_us * _LEAST_GAIN_OVER_A_RULE < times_us[usual]
-    for others_us in elsewhere_us if is_fit.any() else ():
-        is_fit &= others_us < _MOST_REGRET * others_us[usual]
-    return int(np.where(is_fit, times_us, np.inf).argmin()) if is_fit.any() else usual
+def overrule(times_us: Floats, usual: int) -> int:
+    """Which of these schedules to take, where a rule gives the `usual` one."""
+    best = int(times_us.argmin())
+    return best if times_us[best] * _LEAST_GAIN_OVER_A_RULE < times_us[usual] else usual
 
 
-def other_calls(symbols: Collection[Symbol], when: Size, request: Request) -> list[Request]:
-    """Much smaller and larger ones than is expected, in which a variant would run too."""
-    calls = (
-        request.assuming(
-            {s: max(round(request.assumed(s) * scale ** (1 / len(symbols))), 1) for s in symbols}
-        )
-        for scale in _OTHER_SCALES
+def near(sizes: Mapping[Symbol, int]) -> Size:
+    """1 where a choice for these sizes still holds. Any more may need another wave of tiles."""
+    return product(
+        less(n - n // 8 - 1, symbol) * less(symbol, n + 1) for symbol, n in sizes.items()
     )
-    return [call for call in calls if call.expected(when)] if symbols else []
+
+
+def preferring(
+    special: Sequence[Variant[Schedule]], usual: Sequence[Variant[Schedule]]
+) -> list[Variant[Schedule]]:
+    """The first `special` one that applies runs, and the `usual` ones share the other sizes."""
+    variants, elsewhere = [], size(1)
+    for variant in special:
+        variants.append(Variant(variant.schedule, elsewhere * variant.when))
+        elsewhere *= 1 - variant.when
+    others = (Variant(variant.schedule, variant.when * elsewhere) for variant in usual)
+    return [*variants, *(variant for variant in others if variant.when != 0)]
 
 
 def cover(measure: Size, times_us: Sequence[Floats], most: int) -> dict[int, Size]:

@@ -16,8 +16,9 @@ from ridgeline.kernels.families.snapshots import Match, find_match
 from ridgeline.kernels.families.variants import (
     choose_variants,
     expected_variant,
-    other_calls,
+    near,
     overrule,
+    preferring,
     rule_stands,
 )
 from ridgeline.passes.lowering.launches import interfaces
@@ -51,21 +52,20 @@ class Candidate:
 
     @cached_property
     def refined(self) -> "Candidate":
-        """With the ranker's schedule in place of a rule's. Fusion does not wait for that search."""
+        """With the ranker's schedule at the expected sizes. Fusion does not wait for this."""
         space, request, ranker = self.space, self.space.request, self.space.request.ranker
         if not (isinstance(self.family, RuledFamily) and request.knows_sizes and ranker):
             return self
-        variants, ruled = list(self.variants), self.variants[self.expected]
+        ruled = self.variants[self.expected]
         estimator = self.family.estimator(self.problem)
         features = self.family.features(self.problem, [ruled.schedule], request)
         if rule_stands(ranker, estimator, ruled.schedule, features, request.target):
             return self
         known = (each for each in space.schedules() if ranker.knows(estimator, each))
         schedules = [*dict.fromkeys((ruled.schedule, *known))]
-        calls = other_calls(space.dispatch.symbols, ruled.when, request)
-        elsewhere_us = (replace(space, request=call).times_us(schedules) for call in calls)
-        if chosen := overrule(space.times_us(schedules), 0, elsewhere_us):
-            variants[self.expected] = Variant(schedules[chosen], ruled.when)
+        if chosen := overrule(space.times_us(schedules), 0):
+            when = near({symbol: request.assumed(symbol) for symbol in space.dispatch.symbols})
+            variants = preferring([Variant(schedules[chosen], when)], self.variants)
             with suppress(Declined):
                 return replace(space.candidate(variants), chosen_by="ranker")
         return self

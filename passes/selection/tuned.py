@@ -13,9 +13,9 @@ from ridgeline.formats.picks import schedule_of
 from ridgeline.formats.report import IREE_KERNEL
 from ridgeline.formats.tuning import Tuned, Tuning
 from ridgeline.ir.dispatch import Dispatch
-from ridgeline.ir.sizes import Size, less, product, size
 from ridgeline.kernels.families.family import Request, Variant
 from ridgeline.kernels.families.registry import find_family
+from ridgeline.kernels.families.variants import near, preferring
 from ridgeline.passes.selection.selector import Candidate, SearchSpace, Selector
 
 CHOSEN_BY = "tuning file"
@@ -63,11 +63,9 @@ class TunedChoices:
             return None
         try:
             space = self._selector.space_of(kernel, dispatch, request)
-            tuned, elsewhere = _variants(space, entries)
-            if not tuned:
+            if not (tuned := list(_usable(space, entries))):
                 return None
-            others = (replace(v, when=v.when * elsewhere) for v in space.choose())
-            candidate = space.candidate([*tuned, *(v for v in others if v.when != 0)])
+            candidate = space.candidate(preferring(tuned, space.choose()))
         except Declined as refusal:
             _skip(entries[0], str(refusal))
             return None
@@ -77,17 +75,7 @@ class TunedChoices:
         return replace(candidate, time_us=time_us, chosen_by=CHOSEN_BY)
 
 
-def _variants(space: SearchSpace, entries: Sequence[Tuned]) -> tuple[list[Variant[Any]], Size]:
-    """A variant for each usable entry, and the condition that none of them applies."""
-    variants, elsewhere = [], size(1)
-    for entry, schedule in _usable(space, entries):
-        near = _near(space.dispatch, entry.sizes)
-        variants.append(Variant(schedule, elsewhere * near))
-        elsewhere *= 1 - near
-    return variants, elsewhere
-
-
-def _usable(space: SearchSpace, entries: Sequence[Tuned]) -> Iterator[tuple[Tuned, Any]]:
+def _usable(space: SearchSpace, entries: Sequence[Tuned]) -> Iterator[Variant[Any]]:
     family = space.family
     for entry in entries:
         schedule = None
@@ -98,15 +86,9 @@ def _usable(space: SearchSpace, entries: Sequence[Tuned]) -> Iterator[tuple[Tune
         elif schedule not in space.schedules() or len(entry.sizes) != len(space.dispatch.symbols):
             _skip(entry, f"{family.name} has no such schedule for it")
         else:
-            yield entry, schedule
-
-
-def _near(dispatch: Dispatch, sizes: Sequence[int]) -> Size:
-    """1 where a measurement at `sizes` still holds. Any more may need another wave of tiles."""
-    return product(
-        less(measured - measured // 8 - 1, symbol) * less(symbol, measured + 1)
-        for symbol, measured in zip(dispatch.symbols, sizes, strict=True)
-    )
+            yield Variant(
+                schedule, near(dict(zip(space.dispatch.symbols, entry.sizes, strict=True)))
+            )
 
 
 def _skip(entry: Tuned, why: str) -> None:

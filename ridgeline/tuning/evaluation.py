@@ -10,7 +10,7 @@ import numpy as np
 
 from ridgeline.errors import RidgelineError
 from ridgeline.formats.ranker import Header
-from ridgeline.kernels.families.estimates import Features, Floats
+from ridgeline.kernels.families.estimates import Floats
 from ridgeline.kernels.families.variants import overrule, rule_stands
 from ridgeline.ranker.model import Ranker
 from ridgeline.tuning.examples import Example, Examples
@@ -97,7 +97,7 @@ def outcome(ranker: Ranker, rivals: Sequence[Example]) -> Outcome:
     """Of a choice among the timed schedules of these families, for one problem."""
     predictions, choices, start = [], [], 0
     for example in rivals:
-        predictions.append(times_us := _predict(ranker, example, example.features))
+        predictions.append(times_us := _predict(ranker, example))
         choices.append(start + _choose(ranker, example, times_us))
         start += len(times_us)
     predicted_us = np.concatenate(predictions)
@@ -118,9 +118,9 @@ def share_of_best(times_us: Floats, scores_us: Floats, measured: Sequence[int]) 
     return float(scores_us[times_us.argmin()] / scores_us[winner])
 
 
-def _predict(ranker: Ranker, example: Example, features: Features) -> Floats:
-    own_us = ranker.times_us(example.estimator, features, example.target)
-    return np.broadcast_to(own_us + features.other_us, example.times_us.shape)
+def _predict(ranker: Ranker, example: Example) -> Floats:
+    own_us = ranker.times_us(example.estimator, example.features, example.target)
+    return np.broadcast_to(own_us + example.features.other_us, example.times_us.shape)
 
 
 def _choose(ranker: Ranker, example: Example, times_us: Floats) -> int:
@@ -130,5 +130,4 @@ def _choose(ranker: Ranker, example: Example, times_us: Floats) -> int:
     if rule_stands(ranker, example.estimator, ruled, example.features, example.target):
         return example.usual
     is_known = [ranker.knows(example.estimator, each) for each in example.schedules]
-    elsewhere_us = (_predict(ranker, example, each) for each in example.elsewhere)
-    return overrule(np.where(is_known, times_us, np.inf), example.usual, elsewhere_us)
+    return overrule(np.where(is_known, times_us, np.inf), example.usual)

@@ -13,7 +13,7 @@ from ridgeline.formats.picks import schedule_of
 from ridgeline.formats.records import Records, Surveyed
 from ridgeline.kernels.families.estimates import Estimator, Features, Floats
 from ridgeline.kernels.families.family import RuledFamily
-from ridgeline.kernels.families.variants import choose_variants, expected_variant, other_calls
+from ridgeline.kernels.families.variants import choose_variants, expected_variant
 from ridgeline.measure.operators import problem_of
 from ridgeline.measure.operators.operator import Operator
 from ridgeline.passes.options import Options
@@ -28,7 +28,7 @@ class Example:
     """One family's schedules for one problem, in one state of the cache. Each has a row.
 
     `times_us` is what a search sees, and `scores_us` the second timing where there was one. A
-    family's rules give the `usual` row, and then `elsewhere` has the features in its other calls.
+    family's rules give the `usual` row.
     """
 
     problem: Operator
@@ -40,7 +40,6 @@ class Example:
     times_us: Floats
     scores_us: Floats
     usual: int | None = None
-    elsewhere: Sequence[Features] = ()
     is_static: bool = False
     is_ruled: bool = False
 
@@ -107,13 +106,12 @@ def _of_problem(surveyed: Surveyed, records: Records, subject: Subject) -> Itera
             raise RidgelineError(
                 f"the records are of schedules that {kernel} does not have; collect them again"
             ) from None
-        usual, calls = None, []
+        usual = None
         if isinstance(family, RuledFamily):
             ruled = expected_variant(
                 choose_variants(family, space.problem, request, regimes), request
             )
             usual = schedules.index(ruled.schedule) if ruled.schedule in schedules else None
-            calls = other_calls(subject.dispatch.symbols, ruled.when, request)
         features = family.features(space.problem, schedules, request)
         yield Example(
             problem_of(surveyed),
@@ -125,7 +123,6 @@ def _of_problem(surveyed: Surveyed, records: Records, subject: Subject) -> Itera
             times_us[rows],
             scores_us[rows],
             usual,
-            [family.features(space.problem, schedules, call) for call in calls],
             is_static=not subject.dispatch.symbols,
             is_ruled=isinstance(family, RuledFamily),
         )

@@ -8,8 +8,8 @@ import pytest
 from ridgeline.errors import Declined
 from ridgeline.ir.sizes import Symbol, less, size
 from ridgeline.kernels.families.estimates import Features
-from ridgeline.kernels.families.family import Family, Regime, Request
-from ridgeline.kernels.families.variants import choose_variants, other_calls, overrule
+from ridgeline.kernels.families.family import Family, Regime, Request, Variant
+from ridgeline.kernels.families.variants import choose_variants, near, overrule, preferring
 from ridgeline.targets.gpus import H100
 
 ROWS = size(Symbol("rows"))
@@ -69,11 +69,13 @@ def test_a_rule_gives_way_only_to_a_clear_gain():
     assert [overrule(np.array([10, other]), usual=0) for other in (9.9, 9.0)] == [0, 1]
 
 
-def test_what_replaces_a_rule_may_not_lose_much_in_other_calls():
-    assert overrule(np.array([10, 5, 7]), 0, [np.array([10, 10, 10]), np.array([10, 20, 11])]) == 2
-
-
-def test_other_calls_keep_to_the_sizes_of_the_variant():
-    calls = other_calls(ROWS.symbols, less(ROWS, 5000), REQUEST)
-    assert [call.expected(ROWS) for call in calls] == [3, 3200]
-    assert other_calls((), size(1), REQUEST) == []
+@pytest.mark.parametrize(
+    ("rows", "running"),
+    [(69, "low"), (70, "first"), (80, "first"), (81, "second"), (88, "second"), (89, "high")],
+)
+def test_a_choice_for_one_size_runs_just_below_it_and_nowhere_else(rows, running):
+    (symbol,) = ROWS.symbols
+    special = [Variant("first", near({symbol: 80})), Variant("second", near({symbol: 88}))]
+    usual = [Variant("low", less(ROWS, 75)), Variant("high", less(74, ROWS))]
+    variants = preferring(special, usual)
+    assert [v.schedule for v in variants if v.when.evaluate(lambda _: rows)] == [running]

@@ -18,6 +18,7 @@ from ridgeline.ranker import SHIPPED
 from ridgeline.ranker.model import Ranker, factors, read_ranker
 from ridgeline.targets.gpus import H100
 from ridgeline.tuning.subjects import read_subjects
+from support.interpreting import Interpreted
 
 GEMM, GELU = Gemm(m=300, n=512, k=256), Gelu(n=100_000)
 
@@ -69,6 +70,15 @@ def test_a_ranker_overrules_a_rule_only_if_it_ranks_and_the_sizes_are_known(tmp_
         ("analytic", 256),
         ("ranker", 512),
     ]
+
+
+def test_the_rule_still_runs_far_from_the_given_sizes(tmp_path):
+    model = Model("elementwise", features=("threads",), layers=1, ranks=True)
+    flags = written(tmp_path / "ranker.npz", model, linear(4, 7, -1.0)), "--ridge-shape=4096xf32"
+    program = Interpreted(replace(GELU, dynamic="all").program("main"), "h100", *flags)
+    runs = [program.run("main", np.full(n, 9, "f4")) for n in (4096, 3600, 4100, 64)]
+    assert all((result == 9).all() for (result,) in runs)
+    assert [run.launches[0].name.endswith("_v0") for run in runs] == [True, True, False, False]
 
 
 def test_a_stream_that_no_cache_holds_keeps_its_rule(tmp_path):
