@@ -27,11 +27,12 @@ class InterpretedProblems(Interpreted):
     No family whose name ends in one of `without` competes for them.
     """
 
-    def __init__(self, problems, target, without=()):
+    def __init__(self, problems, target, without=(), flags=()):
         self.problems = problems
         families = [family for family in selector.FAMILIES if not family.name.endswith(without)]
+        source = "".join(problem.program(name) for name, problem in problems.items())
         with patch.object(selector, "FAMILIES", families):
-            super().__init__("".join(p.program(name) for name, p in problems.items()), target)
+            super().__init__(source, target, *flags)
 
     def entries(self, name):
         return [e for e in self.report.dispatches if e.belongs_to(name) and e.merged_into is None]

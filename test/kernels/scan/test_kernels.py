@@ -17,7 +17,7 @@ def test_short_rows_long_rows_and_columns():
         "long": Scan(m=1, n=17001, precision="i64"),
         "columns": Scan(m=3000, n=12, over="m"),
     }
-    program = InterpretedProblems(problems, "h100")
+    program = InterpretedProblems(problems, "h100", flags=["--ridge-ranker=off"])
     assert len(program.assert_right("short")) == 1
     assert [launch.grid[0] for launch in program.assert_right("medium")] == [2 * 8]
     assert roles(program.assert_right("long")) == ["clear", "tiles"]
