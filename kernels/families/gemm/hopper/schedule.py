@@ -25,6 +25,7 @@ LOW_BAND = 4
 _MOST_SPANNED_COLUMNS = 4096
 # Such tiles' time is their epilogue's. Low bands would keep a workgroup to one column of them.
 _SHORT_K = 512
+# An H100's 132 multiprocessors hold 30 clusters of four, or 15 of eight.
 _LARGE_CLUSTERS_FILL = 0.91
 
 
